@@ -3,17 +3,15 @@
 mod args;
 mod cache;
 mod commands;
-mod disk;
-mod env;
 mod formats;
 #[cfg(test)]
 mod fuzz;
+mod gpu;
 mod inputs;
 mod plan;
-mod process;
 mod remote;
 mod run;
-mod target;
+mod sys;
 mod text;
 mod toolchain;
 mod trace;
@@ -22,7 +20,7 @@ use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
-use process::{supervisor, watchdog};
+use sys::process::{supervisor, watchdog};
 
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
@@ -30,7 +28,7 @@ fn main() -> ExitCode {
         watchdog::watch();
         return ExitCode::SUCCESS;
     }
-    let status = commands::dispatch(words, &env::Env::of_process()).unwrap_or_else(|error| {
+    let status = commands::dispatch(words, &sys::env::Env::of_process()).unwrap_or_else(|error| {
         let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
         if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
             supervisor::die_by(libc::SIGPIPE);

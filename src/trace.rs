@@ -14,9 +14,9 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Served;
-use crate::env::Env;
 use crate::plan::{Kind, Side};
-use crate::process::Exit;
+use crate::sys::env::Env;
+use crate::sys::process::Exit;
 
 const SUFFIX: &str = ".jobs.jsonl";
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use super::line::Line;
-use crate::target::{self, TargetId};
+use crate::gpu::{self, TargetId};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gpu {
@@ -59,7 +59,7 @@ pub fn wanted_gpus(line: &Line, machine: &impl Wanted) -> Result<Vec<TargetId>> 
 fn checked(name: &str, machine: &impl Wanted) -> Result<TargetId> {
     let processor = name.split(':').next().unwrap_or_default();
     let parsed = TargetId::parse(name);
-    let is_in_table = |name: &str| target::processor(name).is_some();
+    let is_in_table = |name: &str| gpu::processor(name).is_some();
     if is_in_table(processor) || parsed.as_ref().is_ok_and(|id| is_in_table(&id.processor)) {
         return Ok(parsed?);
     }
@@ -68,7 +68,7 @@ fn checked(name: &str, machine: &impl Wanted) -> Result<TargetId> {
         return Ok(parsed?);
     }
     let feature_without_colon = ["xnack", "sramecc"].iter().find_map(|feature| processor.find(feature));
-    let help = match (feature_without_colon, target::nearest(processor, known.iter().map(String::as_str))) {
+    let help = match (feature_without_colon, gpu::nearest(processor, known.iter().map(String::as_str))) {
         _ if processor.starts_with("sm_") => {
             "that is an NVIDIA GPU; AMD's have names such as gfx906".to_owned()
         }
@@ -85,7 +85,7 @@ pub fn finish_gpus(line: &Line, ids: Vec<TargetId>, warnings: &mut Vec<String>) 
     for mut gpu in ids.into_iter().map(Gpu::new) {
         let options = line.device_options(&gpu);
         let TargetId { processor, xnack, sramecc } = &mut gpu.id;
-        let row = target::processor(processor);
+        let row = gpu::processor(processor);
         let features = [
             ("xnack", xnack, row.is_none_or(|row| row.xnack), ["-mxnack", "-mno-xnack"]),
             ("sramecc", sramecc, row.is_none_or(|row| row.sramecc), ["-msram-ecc", "-mno-sram-ecc"]),
@@ -102,7 +102,7 @@ pub fn finish_gpus(line: &Line, ids: Vec<TargetId>, warnings: &mut Vec<String>) 
         gpus.insert(gpu.id.to_string(), gpu);
     }
     let ids: Vec<TargetId> = gpus.values().map(|gpu| gpu.id.clone()).collect();
-    if let Some((one, other)) = target::conflict(&ids) {
+    if let Some((one, other)) = gpu::conflict(&ids) {
         bail!(
             "'{one}' and '{other}' cannot be built together: the runtime could not choose between them\n  \
              help: name the same features, each with + or -, in every target ID of one GPU"

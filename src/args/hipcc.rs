@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::{Input, Item, Language, Line, Phase, response};
-use crate::env::Env;
+use crate::sys::env::Env;
 use crate::text::{OsText, concat_os, os, os_words};
 
 const OWN_FLAGS: [&str; 6] =

@@ -14,10 +14,10 @@ use super::observe::{Observation, Observed};
 use super::results::Made;
 use super::snapshot::Snapshot;
 use super::{Cache, Lookup, Served};
-use crate::disk::entry::{Digest, digest_of};
 use crate::plan::{Arg, Bypass, Compile, Reuse, Side};
-use crate::process::Exit;
 use crate::run::Task;
+use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::process::Exit;
 
 /// Results kept for one source and line, which differ in their headers.
 const MAX_CANDIDATES: usize = 6;

@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use super::results::Made;
 use super::{Cache, Lookup, Served};
-use crate::disk::entry::{Digest, digest_of};
 use crate::plan::{Action, Bypass, Command};
-use crate::process::Exit;
 use crate::run::Task;
+use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::process::Exit;
 
 impl Cache<'_> {
     fn link_key(&self, task: &Task, command: &Command) -> Option<Digest> {

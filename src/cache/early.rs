@@ -13,8 +13,8 @@ use super::headers::Precompiled;
 use super::history::History;
 use super::observe::Observed;
 use super::results::{Made, has_text};
-use crate::disk::entry::{Digest, digest_of};
 use crate::plan::{Job, Kind, Side, args, for_front_end};
+use crate::sys::disk::entry::{Digest, digest_of};
 
 /// A job is slow from here on. Without precompiled headers, this much may be all front end.
 const SLOW: Duration = Duration::from_secs(1);

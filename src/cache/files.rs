@@ -11,8 +11,8 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::lookups::Lookups;
-use crate::disk::Stamp;
-use crate::disk::entry::{Digest, digest_of};
+use crate::sys::disk::Stamp;
+use crate::sys::disk::entry::{Digest, digest_of};
 
 /// Some file systems keep times to one or two seconds.
 const COARSEST_TIME: i64 = 2;

@@ -10,7 +10,7 @@ use super::headers::Record;
 use super::history::History;
 use super::results::Made;
 use super::whole::Whole;
-use crate::disk::entry;
+use crate::sys::disk::entry;
 use crate::toolchain::Facts;
 
 fn stored<T: Serialize + DeserializeOwned>(value: Value) -> String {

@@ -29,11 +29,11 @@ pub use remote::{Scan, Scanner};
 pub use settings::Settings;
 pub use store::Store;
 
-use crate::disk::entry::{Digest, digest_of};
-use crate::env::Env;
 use crate::plan::{Action, Arg, Bypass, Job, Kind, Plan, Side};
-use crate::process::Exit;
 use crate::run::{Task, say};
+use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::env::Env;
+use crate::sys::process::Exit;
 use counters::Counters;
 use files::{Files, Memo};
 

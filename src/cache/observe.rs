@@ -10,8 +10,8 @@ use bstr::ByteSlice;
 
 use crate::formats::{depfile, quoting};
 use crate::plan::{Arg, Command, Depfile, args, for_front_end};
-use crate::process::Exit;
 use crate::run::Task;
+use crate::sys::process::Exit;
 use crate::text::{OsText, os};
 
 /// Front end options whose next word is a folder to search.

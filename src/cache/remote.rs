@@ -11,10 +11,10 @@ use super::files::Files;
 use super::observe::{Observation, Observed, Reads};
 use super::snapshot::Snapshot;
 use super::{Cache, Served, results};
-use crate::disk::entry::Digest;
 use crate::plan::{Action, Arg, Bypass, Compile, args, for_front_end};
-use crate::process::Exit;
 use crate::run::Task;
+use crate::sys::disk::entry::Digest;
+use crate::sys::process::Exit;
 
 pub struct Scanner {
     /// For when the cache is off.

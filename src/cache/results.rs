@@ -9,10 +9,10 @@ use bstr::io::BufReadExt;
 use serde::{Deserialize, Serialize};
 
 use super::store::Store;
-use crate::disk::entry::Digest;
-use crate::disk::replace;
 use crate::plan::{Action, Bypass, Kind};
 use crate::run::{Task, without_colour};
+use crate::sys::disk::entry::Digest;
+use crate::sys::disk::replace;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Made {

@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 
 use super::files::Files;
 use super::snapshot::{Found, path_of};
-use crate::disk::Stamp;
+use crate::sys::disk::Stamp;
 
 pub struct Looked {
     pub path: PathBuf,

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::disk::entry::{Digest, digest_of};
-use crate::env::Env;
+use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::env::Env;
 
 const DEFAULT_SIZE: u64 = 5_000_000_000;
 /// A smaller cache would trim its precompiled headers as fast as it built them.

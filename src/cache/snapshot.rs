@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::files::{self, Files};
 use super::observe::Reads;
 use super::search::Search;
-use crate::disk::Stamp;
-use crate::disk::entry::Digest;
 use crate::plan::Bypass;
+use crate::sys::disk::Stamp;
+use crate::sys::disk::entry::Digest;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileState {

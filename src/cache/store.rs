@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::files;
-use crate::disk::entry::{self, Digest};
+use crate::sys::disk::entry::{self, Digest};
 
 /// Sizes count whole blocks, so that many small records are not taken for nothing.
 const BLOCK: u64 = 4096;

@@ -15,10 +15,10 @@ use super::compile::own_cpu;
 use super::results::{has_text, output_mode};
 use super::snapshot::Snapshot;
 use super::{Cache, Served};
-use crate::disk::entry::{Digest, digest_of};
-use crate::disk::{Destination, Stamp};
 use crate::plan::{Action, Job, Kind, Place};
 use crate::run::Task;
+use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::disk::{Destination, Stamp};
 
 /// A larger output takes so long to copy that the shortcut would only fill the cache.
 const MAX_OUTPUT_SIZE: u64 = 4 << 20;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::disk::replace;
+use crate::sys::disk::replace;
 
 /// Leaves room for a suffix within the usual limit of 255 bytes.
 const MAX_STEM_LENGTH: usize = 200;

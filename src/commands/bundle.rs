@@ -15,10 +15,10 @@ use serde::Serialize;
 use super::binary_input::{Place, walk};
 use super::binary_output::Folder;
 use super::{steps, table};
-use crate::disk::{Input, Releasing, write_named};
 use crate::formats::bundle::{self, Entry};
 use crate::formats::{compressed, rdc_object};
-use crate::target::{TargetId, nearest, processor, processor_names};
+use crate::gpu::{TargetId, nearest, processor, processor_names};
+use crate::sys::disk::{Input, Releasing, write_named};
 
 /// Create, list and unpack offload bundles
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{json, table};
 use crate::cache::counters::{self, Counters};
 use crate::cache::{self, Settings, Store};
-use crate::env::Env;
+use crate::sys::env::Env;
 
 /// Show, trim or clear the cache
 #[derive(clap::Args)]

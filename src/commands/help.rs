@@ -11,8 +11,8 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
 use super::Subcommand;
-use crate::disk::write_named;
-use crate::target::processor_names;
+use crate::gpu::processor_names;
+use crate::sys::disk::write_named;
 
 const USAGE: &str = "hipdrv [CLANG OPTION]... FILE...";
 const CLANG_OPTIONS: &str = "Every option of clang++ works too; 'hipdrv -help' lists them.";

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand as _};
 
-use crate::env::Env;
+use crate::sys::env::Env;
 use crate::toolchain::{Install, Search, discover};
 
 #[derive(clap::Parser)]

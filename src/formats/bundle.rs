@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use super::FormatError;
 use super::cursor::{Cursor, slice};
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 

@@ -9,7 +9,7 @@ use object::{LittleEndian as LE, SectionIndex};
 use super::FormatError;
 use super::cursor::slice;
 use super::kernel_metadata::{Kernel, Metadata};
-use crate::target::{Demand, Occupancy, TargetId, processor, processor_with_mach};
+use crate::gpu::{Demand, Occupancy, TargetId, processor, processor_with_mach};
 
 type Header = FileHeader64<LE>;
 

@@ -52,7 +52,7 @@ pub mod tests {
     use super::*;
 
     pub fn prepare<'a>(host: &'a [u8], fat_binary: &'a [u8]) -> Option<Embedding<'a>> {
-        super::prepare(host, crate::disk::Input::Read(host.to_vec()).count(PLACEHOLDER), fat_binary)
+        super::prepare(host, crate::sys::disk::Input::Read(host.to_vec()).count(PLACEHOLDER), fat_binary)
     }
 
     pub fn host_with(sections: &[(&str, &[u8])]) -> Vec<u8> {

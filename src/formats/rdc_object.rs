@@ -10,7 +10,7 @@ use object::{Object, ObjectKind, ObjectSection};
 use super::bundle::{self, Entry};
 use super::elf_edit::Edit;
 use super::{FormatError, compressed};
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 
 pub struct Parts<'a> {
     pub host: &'a [u8],

@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
 
-use crate::env::Env;
+use crate::sys::env::Env;
 
 const DEFAULT_ROUNDS: u64 = 3000;
 const MAX_ALLOCATION: usize = 32 << 20;

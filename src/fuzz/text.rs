@@ -7,11 +7,11 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{fuzz, write_input};
 use crate::args::{self, Invocation, Line, Wanted, hipcc, response};
-use crate::env::Env;
 use crate::formats::{depfile, quoting};
+use crate::gpu::TargetId;
 use crate::inputs::LinkInputs;
 use crate::plan::{self, Request, Tools};
-use crate::target::TargetId;
+use crate::sys::env::Env;
 use crate::text::{concat_os, os};
 use crate::toolchain::{Facts, HipVersion, LldDialect};
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use object::read::archive::ArchiveFile;
 
-use crate::disk::Input;
 use crate::formats::FormatError;
+use crate::sys::disk::Input;
 
 pub struct Part<'a> {
     pub member: Option<&'a [u8]>,

@@ -15,7 +15,7 @@ pub use select::{Selection, Unit};
 
 use crate::args::Line;
 use crate::formats::{code_object, rdc_object, symbols};
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 
 /// A file that the host's linker reads.
 #[derive(Debug, Clone, PartialEq, Eq)]

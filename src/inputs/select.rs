@@ -11,11 +11,11 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::{LinkFile, members};
-use crate::disk::Input;
 use crate::formats::fatbin_object::{FAT_BINARY_SYMBOL, HANDLE_SYMBOL};
 use crate::formats::symbols::{self, Symbol};
 use crate::formats::{bitcode, rdc_object};
-use crate::target::TargetId;
+use crate::gpu::TargetId;
+use crate::sys::disk::Input;
 
 /// Symbols are compared by a hash of their side and name, to keep large links small.
 type SymbolId = u64;
@@ -153,7 +153,7 @@ impl Selection {
         let mut common: Vec<TargetId> =
             named.iter().filter(|gpu| lacking(gpu).is_none()).map(|&gpu| gpu.clone()).collect();
         // Unused members may name one GPU both with and without a feature.
-        while let Some(second) = crate::target::conflict(&common).map(|(_, second)| second.clone()) {
+        while let Some(second) = crate::gpu::conflict(&common).map(|(_, second)| second.clone()) {
             common.retain(|gpu| *gpu != second);
         }
         for gpu in named {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::reuse::{Bypass, Reuse};
 use crate::formats::depfile::JOB_TARGET;
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 use crate::text::concat_os;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use super::depfiles::Depfiles;
 use super::{Action, Arg, FileId, Job, Place, Plan, Request, Side, Unused};
 use crate::args::{Invocation, Item, Language, Options, Phase, SaveTemps, Sides};
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 use crate::text::{as_operand, concat_os};
 
 pub const DEVICE_PART: &str = "-hip-amdgcn-amd-amdhsa";

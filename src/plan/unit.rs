@@ -9,7 +9,7 @@ use super::compile::Product;
 use super::planner::{Compiled, DEVICE_PART, Planner};
 use super::{Action, Arg, FileId, Side, args};
 use crate::args::{Effect, Gpu, Input, Phase, Route, Scope, Sides};
-use crate::disk::entry::{digest_of, hex};
+use crate::sys::disk::entry::{digest_of, hex};
 use crate::text::{concat_os, relative_to};
 
 pub struct Unit<'a> {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::overlay::Overlay;
-use crate::disk::entry::Digest;
+use crate::sys::disk::entry::Digest;
 use crate::text::OsText;
 use crate::toolchain::Facts;
 

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::action::{Action, OTHER_CLANG};
 use super::settings::Settings;
-use crate::env::Env;
-use crate::process::Launch;
+use crate::sys::env::Env;
+use crate::sys::process::Launch;
 
 /// Trexe's own would retry for 9 s on a server that is down, and wait 20 s for one that hangs.
 const DEFAULT_OPTIONS: [(&str, &str); 3] =

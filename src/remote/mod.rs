@@ -19,12 +19,12 @@ use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 
 use crate::cache::{Cache, Scan, Scanner, Served};
-use crate::disk::entry::digest_of;
-use crate::env::Env;
 use crate::formats::depfile;
 use crate::plan::{self, Arg, Compile};
-use crate::process::{Exit, supervisor};
 use crate::run::{Task, say};
+use crate::sys::disk::entry::digest_of;
+use crate::sys::env::Env;
+use crate::sys::process::{Exit, supervisor};
 use crate::text::os;
 use crate::toolchain::Toolchain;
 use action::{Action, Inputs};

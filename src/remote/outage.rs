@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use crate::disk::entry::{self, Digest};
-use crate::env::Env;
+use crate::sys::disk::entry::{self, Digest};
+use crate::sys::env::Env;
 
 pub const PAUSE: Duration = Duration::from_secs(300);
 

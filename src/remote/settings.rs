@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::env::Env;
+use crate::sys::env::Env;
 
 const DEFAULT_JOBS: u32 = 64;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 900;

@@ -23,7 +23,7 @@ pub use streams::say;
 pub use workspace::Workspace;
 
 use crate::plan::{Command, Job};
-use crate::process::{Exit, Launch};
+use crate::sys::process::{Exit, Launch};
 
 /// A job, with real paths for its files.
 #[derive(Clone, Copy)]

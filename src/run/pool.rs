@@ -6,8 +6,8 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use crate::disk::entry::private_folder;
-use crate::env::Env;
+use crate::sys::disk::entry::private_folder;
+use crate::sys::env::Env;
 
 pub struct Pool {
     file: PathBuf,

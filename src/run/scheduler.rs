@@ -14,7 +14,7 @@ use super::slots::{Limits, Slots};
 use super::turn::{Lane, Progress, Stage, Turn};
 use super::{Executor, Start, StatusLine, Task, Workspace, say};
 use crate::plan::{FileId, Plan};
-use crate::process::{Exit, supervisor};
+use crate::sys::process::{Exit, supervisor};
 
 enum Event {
     Finished(Turn, Result<Progress>),

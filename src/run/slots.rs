@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::memory;
 use super::pool::Pool;
-use crate::env::Env;
-use crate::process::supervisor;
+use crate::sys::env::Env;
+use crate::sys::process::supervisor;
 
 /// No event says that another process gave a slot back, or that memory came free.
 const POOL_RETRY: Duration = Duration::from_millis(20);

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcgetwinsize};
 
-use crate::env::Env;
 use crate::plan::{Job, Kind};
-use crate::process::supervisor;
+use crate::sys::env::Env;
+use crate::sys::process::supervisor;
 
 const QUIET_TIME: Duration = Duration::from_secs(2);
 const ERASE: &str = "\r\x1b[K";

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use crate::process::supervisor;
+use crate::sys::process::supervisor;
 
 /// Waits for room in a pipe that our parent made non-blocking, as Node.js and some CI runners do.
 struct Patient<S>(S);

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::streams::print_file;
-use crate::disk::{Destination, scratch_folder, temporary_folder, write_named};
 use crate::plan::{Command, FileId, Job, Place, Plan};
-use crate::process::supervisor;
+use crate::sys::disk::{Destination, scratch_folder, temporary_folder, write_named};
+use crate::sys::process::supervisor;
 
 /// What becomes of a file once its job has succeeded.
 enum Delivery {

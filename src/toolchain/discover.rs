@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::install::{HipVersion, Install, MARKS, newest_first, resource_folder};
-use crate::env::Env;
+use crate::sys::env::Env;
 
 const CLANG_FOLDERS: [&str; 3] = ["llvm/bin", "lib/llvm/bin", "lib64/rocm/llvm/bin"];
 /// The LLVM that each HIP release came with, newest first. A much newer one fails on its headers.

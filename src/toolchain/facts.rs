@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Install;
 use super::lld_dialect::{LldDialect, PROBE_OPTIONS};
-use crate::disk::{Stamp, scratch_folder};
-use crate::env::Env;
 use crate::formats::quoting;
-use crate::process::capture;
+use crate::sys::disk::{Stamp, scratch_folder};
+use crate::sys::env::Env;
+use crate::sys::process::capture;
 use crate::text::{OsText, os, os_words};
 
 /// Older clang lacks options that every job needs.

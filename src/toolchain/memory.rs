@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::disk::entry::{self, Digest};
-use crate::env::Env;
+use crate::sys::disk::entry::{self, Digest};
+use crate::sys::env::Env;
 
 pub struct Memory {
     folder: Option<PathBuf>,

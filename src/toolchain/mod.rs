@@ -19,8 +19,8 @@ pub use install::{HipVersion, Install};
 pub use lld_dialect::LldDialect;
 use memory::Memory;
 
-use crate::disk::entry::{Digest, digest_of};
-use crate::env::Env;
+use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::env::Env;
 
 /// An install with what is known of it.
 pub struct Toolchain {

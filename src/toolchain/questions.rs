@@ -11,10 +11,10 @@ use serde::de::DeserializeOwned;
 
 use super::Toolchain;
 use super::facts::{Printed, empty_bundle, probe_line, values};
-use crate::disk::entry::digest_of;
-use crate::env::Env;
 use crate::formats::compressed;
-use crate::process::capture;
+use crate::sys::disk::entry::digest_of;
+use crate::sys::env::Env;
+use crate::sys::process::capture;
 use crate::text::{OsText, concat_os, os_words};
 
 impl Toolchain {

@@ -22,10 +22,10 @@ use super::compile::{Compiling, own_cpu};
 use super::observe::Reads;
 use super::results::{mentions, rewrite_lines};
 use super::snapshot::Snapshot;
-use crate::disk::entry::{Digest, digest_of};
-use crate::disk::replace;
 use crate::formats::depfile;
 use crate::plan::{Arg, HeaderSetting, args, for_front_end};
+use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::disk::replace;
 use names::Names;
 use opening::{Context, Include, Opening};
 

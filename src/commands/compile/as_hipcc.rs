@@ -9,10 +9,10 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::args::{Line, hipcc};
-use crate::env::Env;
 use crate::formats::quoting::command_line;
-use crate::process::capture;
-use crate::target::TargetId;
+use crate::gpu::TargetId;
+use crate::sys::env::Env;
+use crate::sys::process::capture;
 use crate::toolchain::{Install, is_other_program};
 
 /// The bits of `HIPCC_VERBOSE`.

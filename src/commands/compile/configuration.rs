@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::hand_over;
 use crate::args::{Line, response};
-use crate::env::Env;
+use crate::sys::env::Env;
 use crate::text::{OsText, concat_os};
 use crate::toolchain::Toolchain;
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::machine::Machine;
 use super::persona::Persona;
 use crate::args::{self, Gpu, Invocation, Phase, Sides};
+use crate::gpu::TargetId;
 use crate::inputs::LinkInputs;
-use crate::target::TargetId;
 
 pub fn link_inputs(invocation: &Invocation, machine: &Machine) -> Result<LinkInputs> {
     if invocation.phase != Phase::Link && !invocation.links_foreign_code {

@@ -11,12 +11,12 @@ use crate::args::Invocation;
 use crate::cache::{Cache, Lookup, Served, Tools};
 use crate::commands::steps::CannotEmbed;
 use crate::commands::{Subcommand, bundle};
-use crate::env::Env;
 use crate::formats::quoting::command_line;
 use crate::plan::{Action, Kind, Plan, Side};
-use crate::process::Exit;
 use crate::remote::Cluster;
 use crate::run::{Executor, Start, Task, say};
+use crate::sys::env::Env;
+use crate::sys::process::Exit;
 use crate::toolchain::Toolchain;
 use crate::trace::{Finished, Trace};
 

@@ -11,8 +11,8 @@ use crate::args::Invocation;
 use crate::commands::doctor;
 use crate::formats::quoting::command_line;
 use crate::plan::Kind;
-use crate::process::Exit;
 use crate::run::Task;
+use crate::sys::process::Exit;
 
 pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<u8>> {
     let job = task.job;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::args::{Line, Wanted};
-use crate::env::Env;
 use crate::plan::Tools;
+use crate::sys::env::Env;
 use crate::toolchain::Toolchain;
 
 pub struct Machine<'a> {

@@ -19,9 +19,9 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use crate::args::{self, Invocation, Line, response};
-use crate::env::Env;
 use crate::plan::{self, Request};
 use crate::run::Jobserver;
+use crate::sys::env::Env;
 use crate::toolchain::{Search, Toolchain, discover};
 use hand_over::HandOver;
 use machine::Machine;

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, bail};
 use super::machine::Machine;
 use super::{executor, print};
 use crate::args::{Invocation, Line};
-use crate::env::Env;
 use crate::inputs::LinkInputs;
 use crate::plan::{Place, Plan};
 use crate::run::{self, Jobserver, Limits, StatusLine, Workspace, say};
+use crate::sys::env::Env;
 
 pub fn perform(
     plan: &Plan,

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::as_hipcc;
 use crate::args::Line;
-use crate::env::Env;
-use crate::process::replace_with;
-use crate::target::TargetId;
+use crate::gpu::TargetId;
+use crate::sys::env::Env;
+use crate::sys::process::replace_with;
 use crate::toolchain::{HipVersion, Install, is_other_program};
 
 /// Counts the hipdrv processes above this one. A linker script may call the compiler, so a few are fine.

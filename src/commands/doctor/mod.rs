@@ -14,9 +14,9 @@ use serde::Serialize;
 
 use super::{json, table};
 use crate::args::Line;
-use crate::disk::temporary_folder;
-use crate::env::Env;
 use crate::remote::Cluster;
+use crate::sys::disk::temporary_folder;
+use crate::sys::env::Env;
 use crate::toolchain::{Search, Toolchain, discover};
 use faults::Fault;
 use survey::Survey;

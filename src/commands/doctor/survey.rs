@@ -8,7 +8,7 @@ use std::process::Command;
 use bstr::ByteSlice;
 use serde::Serialize;
 
-use crate::process::capture;
+use crate::sys::process::capture;
 use crate::text::OsText;
 use crate::toolchain::{HipVersion, Search, Toolchain};
 

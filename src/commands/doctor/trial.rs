@@ -10,9 +10,9 @@ use bstr::ByteSlice;
 use super::faults::recognise;
 use super::survey::Survey;
 use super::{Check, POINTER, Problem};
-use crate::disk::temporary_folder;
-use crate::env::Env;
-use crate::process::capture;
+use crate::sys::disk::temporary_folder;
+use crate::sys::env::Env;
+use crate::sys::process::capture;
 use crate::text::{OsText, concat_os};
 
 /// The trial is of this machine's toolchain, and is no part of a build that is being traced.

@@ -11,7 +11,7 @@ use super::filter::Filter;
 use super::listing::{Code, Reader, Resources, as_text};
 use super::names::without_unit_id;
 use crate::commands::{json, table};
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 
 #[derive(Debug, PartialEq, Serialize)]
 struct Change<'a> {

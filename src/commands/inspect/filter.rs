@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 use super::names::Name;
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 
 #[derive(clap::Args, Default)]
 pub struct Filter {

@@ -14,7 +14,7 @@ use crate::formats::bitcode;
 use crate::formats::bundle::device_target;
 use crate::formats::code_object::CodeObject;
 use crate::formats::kernel_metadata;
-use crate::target::{Limit, Occupancy, TargetId};
+use crate::gpu::{Limit, Occupancy, TargetId};
 
 /// One GPU's entry in a fat binary.
 #[derive(Debug, Serialize)]

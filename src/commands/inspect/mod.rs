@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 use filter::Filter;
 
 /// The answer "no" from `--runs-on`, told apart from an error (1) and from bad usage (2).

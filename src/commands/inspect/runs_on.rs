@@ -14,7 +14,7 @@ use super::filter::{Filter, list};
 use super::listing::{Code, Format, Reader, as_text};
 use crate::commands::binary_input::Place;
 use crate::commands::json;
-use crate::target::{TargetId, nearest, processor, processor_names};
+use crate::gpu::{TargetId, nearest, processor, processor_names};
 
 /// Code that the runtime compiles for whichever GPU it finds.
 const SPIRV_TARGET: &str = "amdgcnspirv";

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::filter::Filter;
 use super::listing::{Code, Format, Kernel, Reader, Resources, or_dash};
 use crate::commands::{json, table};
-use crate::target::TargetId;
+use crate::gpu::TargetId;
 
 #[derive(Serialize)]
 struct Summary<'a> {

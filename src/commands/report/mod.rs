@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::{json, table};
-use crate::disk::write_named;
+use crate::sys::disk::write_named;
 use crate::trace;
 use summary::{Group, Summary};
 

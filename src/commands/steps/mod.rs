@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::disk::{Input, Releasing, write_named};
 use crate::formats::embed;
+use crate::sys::disk::{Input, Releasing, write_named};
 
 #[derive(clap::Subcommand)]
 pub enum Step {

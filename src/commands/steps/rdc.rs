@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::disk::{Input, write_named};
 use crate::formats::{archive, fatbin_object, rdc_object};
+use crate::gpu::TargetId;
 use crate::inputs::{LinkFile, Selection, members};
-use crate::target::TargetId;
+use crate::sys::disk::{Input, write_named};
 use crate::text::OsText;
 
 #[derive(clap::Args)]

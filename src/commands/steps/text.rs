@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::disk::write_named;
 use crate::formats::depfile;
+use crate::sys::disk::write_named;
 
 #[derive(clap::Args)]
 pub struct Depfile {

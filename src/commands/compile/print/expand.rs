@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
-use crate::disk::temporary_folder;
-use crate::env::Env;
 use crate::plan::{Job, Kind};
+use crate::sys::disk::temporary_folder;
+use crate::sys::env::Env;
 use crate::text::os;
 use crate::toolchain::{Install, Printed};
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::process::supervisor;
+use crate::sys::process::supervisor;
 
 /// The kernel gives up on a chain of links at this length.
 const MAX_LINKS: usize = 40;

@@ -103,7 +103,7 @@ fn waves_per_64_lanes(wave_size: u32) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::target::{processor, processor_names};
+    use crate::gpu::{processor, processor_names};
 
     const SMALL: Demand = Demand {
         vgprs: 8,

@@ -68,7 +68,7 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
 /// Returns the bytes written.
 pub fn write(path: &Path, value: &impl Serialize) -> io::Result<u64> {
     // A signal kills tools and removes their files, so what was seen since it came may be false.
-    crate::process::supervisor::halt_if_dying();
+    crate::sys::process::supervisor::halt_if_dying();
     let payload = postcard::to_stdvec(value).map_err(io::Error::other)?;
     let mut file = temporary_beside(path)?;
     file.write_all(&checksum(path, &payload))?;

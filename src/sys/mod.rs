@@ -1,0 +1,5 @@
+//! The operating system: processes, files and the environment.
+
+pub mod disk;
+pub mod env;
+pub mod process;
