@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 
 /// Joins strings, paths and arguments into one argument.
 macro_rules! concat_os {
@@ -24,41 +24,10 @@ pub fn os_words(words: &[&str]) -> Vec<OsString> {
     words.iter().map(OsString::from).collect()
 }
 
-pub trait OsText {
-    fn begins(&self, prefix: &str) -> bool;
-    fn after(&self, prefix: &str) -> Option<&OsStr>;
-    fn holds(&self, part: &str) -> bool;
-    fn cut(&self, separator: &str) -> Option<(&OsStr, &OsStr)>;
-    fn pieces(&self, separator: u8) -> impl Iterator<Item = &OsStr>;
-}
-
-impl OsText for OsStr {
-    fn begins(&self, prefix: &str) -> bool {
-        self.as_bytes().starts_with(prefix.as_bytes())
-    }
-
-    fn after(&self, prefix: &str) -> Option<&OsStr> {
-        self.as_bytes().strip_prefix(prefix.as_bytes()).map(OsStr::from_bytes)
-    }
-
-    fn holds(&self, part: &str) -> bool {
-        self.as_bytes().contains_str(part)
-    }
-
-    fn cut(&self, separator: &str) -> Option<(&OsStr, &OsStr)> {
-        let (before, after) = self.as_bytes().split_once_str(separator)?;
-        Some((OsStr::from_bytes(before), OsStr::from_bytes(after)))
-    }
-
-    fn pieces(&self, separator: u8) -> impl Iterator<Item = &OsStr> {
-        self.as_bytes().split(move |&byte| byte == separator).map(OsStr::from_bytes)
-    }
-}
-
 /// A path that no tool takes for an option or a response file.
 pub fn as_operand(path: &Path) -> PathBuf {
     let name = path.as_os_str();
-    if name != "-" && (name.begins("-") || name.begins("@")) {
+    if name != "-" && (name.starts_with("-") || name.starts_with("@")) {
         Path::new(".").join(path)
     } else {
         path.into()

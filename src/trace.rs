@@ -34,6 +34,54 @@ pub struct Record {
     pub failed: bool,
     pub served: String,
     pub saved: u64,
+    // Traces of the first release lack the fields below.
+    #[serde(default)]
+    pub cpu: u64,
+    /// What the job was for, where a strategy added it: `precompile`, `verify` and the like.
+    #[serde(default)]
+    pub purpose: Option<String>,
+    /// Its number among the jobs of one hipdrv process.
+    #[serde(default)]
+    pub number: usize,
+    /// The numbers of the jobs that it waited for.
+    #[serde(default)]
+    pub after: Vec<usize>,
+    /// Why the cache had no result for it.
+    #[serde(default)]
+    pub miss: Option<Cause>,
+    /// Why shortcuts that were tried did not serve it.
+    #[serde(default)]
+    pub fallbacks: Vec<Cause>,
+}
+
+/// A reason for work, in a form that a report can group by.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cause {
+    pub kind: CauseKind,
+    /// The file, option or reason that the kind speaks of. May be empty.
+    pub subject: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CauseKind {
+    /// The cache has not met this source, for this side, or this code to link.
+    FirstBuild,
+    SourceChanged,
+    HeaderChanged,
+    /// A file appeared or went where a header is looked for.
+    SearchChanged,
+    OptionChanged,
+    VariableChanged,
+    ToolchainChanged,
+    /// The result holds the checkout's path. The subject is the option that would remove it.
+    OtherCheckout,
+    /// The result was trimmed or damaged.
+    Evicted,
+    NotCacheable,
+    NoHeaderReuse,
+    NoTwin,
+    NoCluster,
 }
 
 /// A job that has just ended.
@@ -98,6 +146,12 @@ impl Trace {
             failed: !job.exit.status.success(),
             served: served.into(),
             saved: micros(saved),
+            cpu: micros(job.exit.cpu_time),
+            purpose: None,
+            number: 0,
+            after: Vec::new(),
+            miss: None,
+            fallbacks: Vec::new(),
         };
         // A full disk costs a record, not the build. One write keeps the lines of threads apart.
         if let Ok(line) = serde_json::to_string(&record) {

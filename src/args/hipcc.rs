@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use clap_lex::OsStrExt as _;
 
 use super::{Input, Item, Language, Line, Phase, response};
 use crate::sys::env::Env;
-use crate::text::{OsText, concat_os, os, os_words};
+use crate::text::{concat_os, os, os_words};
 
 const OWN_FLAGS: [&str; 6] =
     ["-use_fast_math", "-use-staticlib", "-use-sharedlib", "--short-version", "--cxxflags", "--ldflags"];
@@ -78,7 +79,7 @@ pub fn translate(line: &mut Line, install: &Install, env: &Env) -> Result<Flags>
         defaults.prepend(Line::implicit(if links { link } else { Vec::new() })?);
         line.prepend(defaults);
     }
-    mark_cxx_only(line, |opt| opt.name == "-std=" && opt.value.holds("++"));
+    mark_cxx_only(line, |opt| opt.name == "-std=" && opt.value.contains("++"));
     // Such a line goes to clang whole, which would refuse a C++ standard.
     let is_c = |input: &Input| input.named_language.as_ref().is_some_and(|language| language == "c");
     let has_no_cxx =
@@ -96,7 +97,7 @@ fn common_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
     flags.extend((options.has("-M") && line.inputs().any(Input::is_hip)).then(|| "--cuda-host-only".into()));
     flags.extend((options.has("-use_fast_math") && install.is_perl()).then(|| "-DHIP_FAST_MATH".into()));
     let names_gpus =
-        options.has("--offload-arch=") || options.any_word(|word| word.begins("--amdgpu-target="));
+        options.has("--offload-arch=") || options.any_word(|word| word.starts_with("--amdgpu-target="));
     if let Some(targets) = env.get("HCC_AMDGPU_TARGET").filter(|_| !names_gpus) {
         flags.extend(gpu_options(targets));
     }
@@ -134,7 +135,7 @@ fn link_flags(install: &Install, env: &Env) -> Vec<OsString> {
 
 /// `gfx000` is the CPU, which scripts pass on from `rocm_agent_enumerator`.
 fn gpu_options(list: &OsStr) -> Vec<OsString> {
-    let gpus = list.pieces(b',').filter(|name| !name.is_empty() && *name != "gfx000");
+    let gpus = list.split(",").filter(|name| !name.is_empty() && *name != "gfx000");
     gpus.map(|name| concat_os!("--offload-arch=", name)).collect()
 }
 
@@ -154,11 +155,13 @@ fn rename_options(line: &mut Line) -> Result<()> {
             continue;
         };
         let word = &opt.words[0];
-        let renamed = if let Some(list) = word.after("--amdgpu-target=").or(word.after("--offload-arch=")) {
+        let renamed = if let Some(list) =
+            word.strip_prefix("--amdgpu-target=").or(word.strip_prefix("--offload-arch="))
+        {
             gpu_options(list)
-        } else if let Some(version) = word.after("--amdhsa-code-object-version=") {
+        } else if let Some(version) = word.strip_prefix("--amdhsa-code-object-version=") {
             vec![concat_os!("-mcode-object-version=", version)]
-        } else if word.begins("--hipcc") || OWN_FLAGS.contains(&&*opt.name) {
+        } else if word.starts_with("--hipcc") || OWN_FLAGS.contains(&&*opt.name) {
             Vec::new()
         } else {
             items.push(item);

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use clap_lex::OsStrExt as _;
 
 use super::line::{Language, Line, Options};
 use super::table::Route;
-use crate::text::OsText;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -158,7 +158,9 @@ pub fn reason_for_clang(line: &Line) -> Option<String> {
             (_, "--target=") if value.starts_with("amdgcn") => "it compiles for the GPU directly",
             (_, "--target=") if !value.contains("linux") => "the host is not Linux",
             (_, "--driver-mode=") if value != "g++" && value != "gcc" => "it asks for another kind of driver",
-            (_, "-Xclang") if opt.value.begins("-fcuda-include-gpubinary") => "it brings its own GPU code",
+            (_, "-Xclang") if opt.value.starts_with("-fcuda-include-gpubinary") => {
+                "it brings its own GPU code"
+            }
             _ => continue,
         };
         return Some(format!("{reason} ({})", opt.words.join(" ".as_ref()).display()));

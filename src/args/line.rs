@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use clap_lex::OsStrExt as _;
+
 use super::Gpu;
 use super::table::{Effect, Route};
-use crate::text::{OsText, as_operand, concat_os};
+use crate::text::{as_operand, concat_os};
 
 pub const QUIET_START: &str = "--start-no-unused-arguments";
 pub const QUIET_END: &str = "--end-no-unused-arguments";
@@ -271,7 +273,7 @@ impl<'a> Options<'a> {
     }
 
     pub fn loads_plugin(&self) -> bool {
-        let loads = |opt: &Opt| opt.value == "-load" || opt.value.begins("-fpass-plugin=");
+        let loads = |opt: &Opt| opt.value == "-load" || opt.value.starts_with("-fpass-plugin=");
         self.has("-fplugin=") || self.has("-fpass-plugin=") || self.named("-Xclang").any(loads)
     }
 }

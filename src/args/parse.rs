@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap_lex::OsStrExt as _;
 
 use super::line::{Input, Item, Line, Opt, Scope};
 use super::table::{self, Effect, Route, Shape};
-use crate::text::{OsText, concat_os};
+use crate::text::concat_os;
 
 impl Line {
     pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self> {
@@ -18,7 +19,7 @@ impl Line {
             if word.is_empty() {
                 continue;
             }
-            if only_inputs || word == "-" || !word.begins("-") {
+            if only_inputs || word == "-" || !word.starts_with("-") {
                 items.push(Item::Input(Input { path: word.into(), named_language: named_language.clone() }));
                 continue;
             }
@@ -83,7 +84,7 @@ fn parse_option(word: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> R
         return Ok(opt);
     };
     (opt.name, opt.route, opt.effect) = (spelling.name.into(), spelling.row.route, spelling.row.effect);
-    opt.value = word.after(spelling.text).unwrap_or_default().to_owned();
+    opt.value = word.strip_prefix(spelling.text).unwrap_or_default().to_owned();
     let following = match spelling.row.shape {
         Shape::Flag | Shape::Joined => 0,
         Shape::JoinedOrNext => usize::from(opt.value.is_empty()),
@@ -107,7 +108,7 @@ fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
     };
     let is_feature = opt.name.starts_with("-m");
     let is_for_a_compile = match opt.route {
-        Route::Clang | Route::Device | Route::Link | Route::Whole(_) => inner.begins("-"),
+        Route::Clang | Route::Device | Route::Link | Route::Whole(_) => inner.starts_with("-"),
         Route::Own => is_feature,
         Route::Driver => opt.name == "-Xoffload-linker" || opt.effect == Effect::Messages,
     };
@@ -116,7 +117,7 @@ fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
         "'{shown}' cannot be given to one side alone\n  help: remove '{}'",
         prefix.display()
     );
-    let scope = match &*prefix.after("-Xarch_").unwrap_or_default().to_string_lossy() {
+    let scope = match &*prefix.strip_prefix("-Xarch_").unwrap_or_default().to_string_lossy() {
         "host" => Scope::Host,
         "device" => Scope::Device,
         name => Scope::Named(name.to_owned()),
@@ -126,7 +127,7 @@ fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
 
 /// `-Wp,-MD,FILE` is the old way to write `-MD -MF FILE`.
 fn depfile_options(value: &OsStr) -> Option<Vec<OsString>> {
-    match value.pieces(b',').collect::<Vec<_>>()[..] {
+    match value.split(",").collect::<Vec<_>>()[..] {
         [kind, file] if kind == "-MD" || kind == "-MMD" => Some(vec![kind.into(), concat_os!("-MF", file)]),
         _ => None,
     }

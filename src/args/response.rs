@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 
 use crate::formats::quoting;
-use crate::text::{OsText, concat_os, os};
+use crate::text::{concat_os, os};
 
 /// Bounds the work of files that name each other many times over, and of `@/dev/zero`.
 const MAX_FILES: usize = 100_000;
@@ -49,7 +50,7 @@ impl Expansion {
             fs::metadata(path).is_err_and(|error| kinds.contains(&error.kind()))
         };
         for word in words {
-            match word.after("@").map(Path::new) {
+            match word.strip_prefix("@").map(Path::new) {
                 Some(path) if self.is_config || !is_missing(path) => self.add_file(path)?,
                 _ => self.words.push(word),
             }
@@ -115,9 +116,9 @@ fn config_words(text: &[u8], path: &Path, folders: &[PathBuf]) -> Result<Vec<OsS
     }
     let resolve = |word: OsString| {
         let word = os(&word.as_bytes().replace("<CFGDIR>", folder.as_os_str().as_bytes()));
-        let bare_name = word.after("--config=").filter(|name| !name.holds("/"));
+        let bare_name = word.strip_prefix("--config=").filter(|name| !name.contains("/"));
         let found = bare_name.and_then(|name| folders.iter().find(|folder| folder.join(name).is_file()));
-        match word.after("@").or(word.after("--config=")) {
+        match word.strip_prefix("@").or(word.strip_prefix("--config=")) {
             Some(other) => concat_os!("@", found.map_or(folder, PathBuf::as_path).join(other)),
             None => word,
         }

@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 
-use crate::text::OsText;
+use clap_lex::OsStrExt as _;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
@@ -250,7 +250,7 @@ pub fn find(word: &OsStr) -> Option<Spelling> {
     let nearby = SPELLINGS[..end].iter().rev().take_while(|near| near.text.as_bytes().starts_with(family));
     nearby.copied().find(|spelling| match spelling.row.shape {
         Flag | Next | Several(_) => word == spelling.text,
-        Joined | JoinedOrNext | JoinedAndNext => word.begins(spelling.text),
+        Joined | JoinedOrNext | JoinedAndNext => word.starts_with(spelling.text),
     })
 }
 

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 
 use crate::formats::{depfile, quoting};
 use crate::plan::{Arg, Command, Depfile, args, for_front_end};
 use crate::run::Task;
 use crate::sys::process::Exit;
-use crate::text::{OsText, os};
+use crate::text::os;
 
 /// Front end options whose next word is a folder to search.
 const FOLDER_OPTIONS: &str = "-I -iquote -isystem -idirafter -internal-isystem -internal-externc-isystem \
@@ -97,20 +98,21 @@ impl Reads {
         let sysroot = sysroot(&cc1);
         for pair in cc1.windows(2) {
             let (option, next) = (&pair[0], &pair[1]);
-            let joined_folder = option.after("-I").filter(|folder| !folder.is_empty());
+            let joined_folder = option.strip_prefix("-I").filter(|folder| !folder.is_empty());
             if let Some(folder) =
                 joined_folder.or(FOLDER_OPTIONS.split(' ').any(|known| option == known).then_some(next))
             {
-                let in_sysroot = folder.after("=").map(|inside| crate::text::concat_os!(sysroot, inside));
+                let in_sysroot =
+                    folder.strip_prefix("=").map(|inside| crate::text::concat_os!(sysroot, inside));
                 reads.folders.push(in_sysroot.unwrap_or(folder.to_owned()).into());
             } else if FILE_OPTIONS.iter().any(|known| option == known) {
                 reads.others.push(next.into());
             } else if option == "-include" || option == "-imacros" {
                 reads.forced.push(next.clone());
             }
-            reads
-                .others
-                .extend(JOINED_FILE_OPTIONS.iter().find_map(|known| option.after(known)).map(PathBuf::from));
+            reads.others.extend(
+                JOINED_FILE_OPTIONS.iter().find_map(|known| option.strip_prefix(known)).map(PathBuf::from),
+            );
         }
         reads.folders.sort();
         reads.folders.dedup();

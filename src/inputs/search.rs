@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 
 use super::{Contents, LinkFile, LinkInputs};
 use crate::args::{Item, Language, Line, Route, Scope, response};
-use crate::text::{OsText, concat_os, os};
+use crate::text::{concat_os, os};
 
 /// Linker options whose next word is not an input, though it may name a file.
 const TAKES_A_VALUE: &str = "o output Map T script version-script dynamic-list dependency-file soname h rpath \
@@ -104,7 +105,7 @@ fn linker_words(line: &Line) -> Result<Vec<(usize, OsString)>> {
                 vec![crate::text::as_operand(&input.path).into()]
             }
             Item::Opt(opt) if opt.route == Route::Link && opt.scope != Scope::Device => match &*opt.name {
-                "-Wl," => response::expand(opt.value.pieces(b',').map(OsStr::to_owned))?,
+                "-Wl," => response::expand(opt.value.split(",").map(OsStr::to_owned))?,
                 "-Xlinker" => response::expand([opt.value.clone()])?,
                 "-l" | "-L" | "-u" | "-e" => vec![opt.name.to_string().into(), opt.value.clone()],
                 _ => continue,
@@ -120,12 +121,15 @@ fn meanings(words: &[(usize, OsString)]) -> Vec<(usize, Vec<OsString>, Meaning)>
     let mut meanings = Vec::new();
     let mut words = words.iter();
     while let Some((item, word)) = words.next() {
-        let Some(option) = word.after("--").or(word.after("-")) else {
+        let Some(option) = word.strip_prefix("--").or(word.strip_prefix("-")) else {
             meanings.push((*item, vec![word.clone()], Meaning::Path(word.into())));
             continue;
         };
-        let (name, joined) = match option.cut("=") {
-            _ if !word.begins("--") && option.len() > 1 && (option.begins("l") || option.begins("L")) => {
+        let (name, joined) = match option.split_once("=") {
+            _ if !word.starts_with("--")
+                && option.len() > 1
+                && (option.starts_with("l") || option.starts_with("L")) =>
+            {
                 let (letter, value) = option.as_encoded_bytes().split_at(1);
                 (os(letter), Some(os(value)))
             }
@@ -169,7 +173,7 @@ fn meanings(words: &[(usize, OsString)]) -> Vec<(usize, Vec<OsString>, Meaning)>
 
 impl Search {
     fn library(&self, name: &OsStr) -> Option<PathBuf> {
-        let names = match name.after(":") {
+        let names = match name.strip_prefix(":") {
             Some(exact) => vec![exact.to_owned()],
             None if self.mode.only_static => vec![concat_os!("lib", name, ".a")],
             None => vec![concat_os!("lib", name, ".so"), concat_os!("lib", name, ".a")],
@@ -206,7 +210,7 @@ impl Search {
         for list in lists.filter_map(|rest| rest.trim_ascii_start().strip_prefix(b"(")) {
             let names = list.split(|&byte| byte == b')').next().unwrap_or_default();
             for name in names.fields_with(|c| c.is_whitespace() || "(,\"".contains(c)).map(os) {
-                let path = match name.after("-l") {
+                let path = match name.strip_prefix("-l") {
                     Some(library) => self.library(library),
                     None => [script.with_file_name(&name), PathBuf::from(&name)]
                         .into_iter()

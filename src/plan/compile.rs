@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 
+use clap_lex::OsStrExt as _;
+
 use super::planner::Planner;
 use super::unit::{Unit, side_of};
 use super::{Action, Arg, Bypass, Command, Compile, FileId, Unused, args, for_front_end, reuse};
@@ -10,7 +12,7 @@ use crate::args::{
     merge_quiet,
 };
 use crate::formats::depfile::JOB_TARGET;
-use crate::text::{OsText, as_operand, os_words};
+use crate::text::{as_operand, os_words};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Product {
@@ -37,7 +39,7 @@ impl<'a> Planner<'a> {
         if gpu.is_none() && self.invocation.sides == Sides::Both {
             // Before clang 20, the driver gives a host-only compile no id.
             action.extend(for_front_end(
-                unit.id.iter().filter(|word| word.begins("-cuid=")).map(Arg::from).collect(),
+                unit.id.iter().filter(|word| word.starts_with("-cuid=")).map(Arg::from).collect(),
             ));
         }
         action.extend(self.product_words(product, &options).into_iter().map(Arg::from));

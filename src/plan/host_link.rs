@@ -5,12 +5,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
 use super::{Action, Arg, Command, FileId, Place, Side, args};
 use crate::args::{Input, Item, Opt, Route, merge_quiet};
 use crate::inputs::LinkerWord;
-use crate::text::{OsText, as_operand, concat_os};
+use crate::text::{as_operand, concat_os};
 
 impl Planner<'_> {
     pub fn host_link(&mut self) -> Result<()> {
@@ -80,16 +81,16 @@ impl Planner<'_> {
         let words: Vec<&OsString> =
             self.request.link.words.values().flatten().filter_map(LinkerWord::text).collect();
         let depfile =
-            words.iter().enumerate().find_map(|(at, word)| match word.after("--dependency-file")? {
+            words.iter().enumerate().find_map(|(at, word)| match word.strip_prefix("--dependency-file")? {
                 joined if joined.is_empty() => words.get(at + 1).map(PathBuf::from),
-                joined => joined.after("=").map(PathBuf::from),
+                joined => joined.strip_prefix("=").map(PathBuf::from),
             });
         self.plan.linker_depfile = depfile;
         let has = |name: &str| self.host_options.has(name);
         let lto_reports = has("-flto=") && (has("-gsplit-dwarf=") || has("-fsave-optimization-record="));
         let names_files = ["Map", "save-temps", "time-trace"]
             .iter()
-            .any(|part| words.iter().any(|word| word.begins("-") && word.holds(part)));
+            .any(|part| words.iter().any(|word| word.starts_with("-") && word.contains(part)));
         if let Place::Output(path) = &self.plan.files[output.0]
             && (lto_reports || names_files)
         {

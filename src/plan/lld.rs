@@ -3,13 +3,14 @@
 use std::ffi::{OsStr, OsString};
 
 use anyhow::Result;
+use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
 use super::unit::{Unit, side_of};
 use super::{Action, Arg, Bypass, Command, FileId, args, reuse};
 use crate::args::{Gpu, Opt, Options};
-use crate::text::{OsText, concat_os};
+use crate::text::concat_os;
 
 /// Rarer options that bear on link-time code generation, each with its `no-` form. What they add to
 /// the line differs between versions, so clang is asked.
@@ -57,7 +58,7 @@ impl<'a> Planner<'a> {
 
         let mut words = dialect.head.clone();
         if let Some(opt) = options.last("-flto-partitions=") {
-            words.retain(|word| !word.begins("--lto-partitions="));
+            words.retain(|word| !word.starts_with("--lto-partitions="));
             words.push(concat_os!("--lto-partitions=", opt.value));
         }
         words.push(plugin_opt(format!("mcpu={}", gpu.id.processor)));
@@ -95,7 +96,7 @@ impl<'a> Planner<'a> {
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
             (self.options.has("-v"), Bypass::Verbose),
             (writes_reports, Bypass::SideOutput),
-            (generates_code && words.iter().any(|word| word.holds("-profile")), Bypass::HiddenInput),
+            (generates_code && words.iter().any(|word| word.contains("-profile")), Bypass::HiddenInput),
             (inputs.iter().any(|input| matches!(input, Arg::Text(_))), Bypass::Language),
         ];
         let bypass = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
@@ -126,8 +127,10 @@ impl<'a> Planner<'a> {
             words.push(plugin_opt(format!("opt-remarks-format={format}")));
             let shows_hotness = options.any_word(|word| word == "-fdiagnostics-show-hotness");
             words.extend(shows_hotness.then(|| plugin_opt("opt-remarks-with-hotness")));
-            let threshold =
-                options.iter().rev().find_map(|opt| opt.words[0].after("-fdiagnostics-hotness-threshold="));
+            let threshold = options
+                .iter()
+                .rev()
+                .find_map(|opt| opt.words[0].strip_prefix("-fdiagnostics-hotness-threshold="));
             words.extend(
                 threshold.map(|least| plugin_opt(concat_os!("opt-remarks-hotness-threshold=", least))),
             );
@@ -140,7 +143,7 @@ impl<'a> Planner<'a> {
         let (mut kept, mut is_known) = (Vec::new(), true);
         for opt in options.named("-mllvm") {
             // A word with no dash is the value of the option before it.
-            if options.loads_plugin() && opt.value.begins("-") {
+            if options.loads_plugin() && opt.value.starts_with("-") {
                 is_known = self.request.tools.lld_knows(&opt.value)?;
             }
             if is_known {
@@ -179,7 +182,7 @@ fn code_generation(options: &Options, is_recent: bool) -> Vec<OsString> {
     let mut words = Vec::new();
     let debugger = options
         .named("-g")
-        .filter_map(|opt| ["gdb", "lldb", "sce", "dbx"].into_iter().find(|name| opt.value.begins(name)));
+        .filter_map(|opt| ["gdb", "lldb", "sce", "dbx"].into_iter().find(|name| opt.value.starts_with(name)));
     words.extend(debugger.last().map(|name| format!("-debugger-tune={name}").into()));
     for name in ["function-sections", "data-sections"] {
         match (options.choice(&format!("-f{name}"), &format!("-fno-{name}")), is_recent) {
@@ -219,8 +222,8 @@ fn features(gpu: &Gpu, options: &Options) -> Vec<String> {
 }
 
 fn linker_words(options: &Options) -> Vec<OsString> {
-    let for_us = options
-        .named("-Xoffload-linker")
-        .filter(|opt| opt.words[0] == "-Xoffload-linker" || opt.words[0].begins("-Xoffload-linker-amdgcn"));
-    for_us.map(|opt| opt.value.after("-mllvm=").map_or(opt.value.clone(), plugin_opt)).collect()
+    let for_us = options.named("-Xoffload-linker").filter(|opt| {
+        opt.words[0] == "-Xoffload-linker" || opt.words[0].starts_with("-Xoffload-linker-amdgcn")
+    });
+    for_us.map(|opt| opt.value.strip_prefix("-mllvm=").map_or(opt.value.clone(), plugin_opt)).collect()
 }

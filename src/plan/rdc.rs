@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
+use clap_lex::OsStrExt as _;
 
 use super::planner::{DEVICE_PART, Planner};
 use super::{Arg, FileId, Side, args};
 use crate::args::{Item, Language};
 use crate::formats::fatbin_object;
-use crate::text::{OsText, as_operand, concat_os};
+use crate::text::{as_operand, concat_os};
 
 impl Planner<'_> {
     /// The link's files as the steps take them, in the line's order. With `position`, each source's
@@ -92,7 +93,7 @@ impl Planner<'_> {
             }
             _ => Vec::new(),
         });
-        ids.filter_map(|word| Some(concat_os!("--unit=", word.after("-cuid=")?))).collect()
+        ids.filter_map(|word| Some(concat_os!("--unit=", word.strip_prefix("-cuid=")?))).collect()
     }
 
     /// The host object that brings the linked device code into the program, if there is any.

@@ -3,9 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use clap_lex::OsStrExt as _;
+
 use super::Request;
 use crate::args::{Effect, Input, Language, Opt, Options, Phase};
-use crate::text::{OsText, concat_os, relative_to};
+use crate::text::{concat_os, relative_to};
 
 /// Why a job ran with no help from the cache.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -103,14 +105,14 @@ pub fn of_compile(
             }
             Effect::Inner => {
                 check_inner(opt)?;
-                let is_switch = opt.value.begins("-f") || opt.value.begins("-m");
-                disturbs_headers = opt.name != "-mllvm" && (!is_switch || opt.value.holds(","));
+                let is_switch = opt.value.starts_with("-f") || opt.value.starts_with("-m");
+                disturbs_headers = opt.name != "-mllvm" && (!is_switch || opt.value.contains(","));
             }
         }
-        if opt.words.iter().any(|word| word.holds("__TIME") || word.holds("__DATE__")) {
+        if opt.words.iter().any(|word| word.contains("__TIME") || word.contains("__DATE__")) {
             return Err(Bypass::TimeMacro);
         }
-        if opt.name == "-D" && opt.value.holds(".incbin") {
+        if opt.name == "-D" && opt.value.contains(".incbin") {
             return Err(Bypass::EmbeddedFile);
         }
         if disturbs_headers {
@@ -119,7 +121,7 @@ pub fn of_compile(
     }
     let folders = |name: &str| options.named(name).map(|opt| opt.path().to_owned()).collect();
     let macro_name = |opt: &Opt| {
-        opt.value.cut("=").map_or(&*opt.value, |(name, _)| name).pieces(b'(').next().map(OsStr::to_owned)
+        opt.value.split_once("=").map_or(&*opt.value, |(name, _)| name).split("(").next().map(OsStr::to_owned)
     };
     let macros = options.iter().filter(|opt| opt.name == "-D" || opt.name == "-U");
     let headers = HeaderSetting {
@@ -136,7 +138,7 @@ pub fn of_compile(
         named_files,
         folder: folder(request, options),
         portable_words: portable_words(request, options),
-        uses_own_cpu: options.any_word(|word| word.holds("=native")),
+        uses_own_cpu: options.any_word(|word| word.contains("=native")),
         follows_from_bitcode: on_device && invocation.phase >= Phase::Object && !options.has("-fplugin="),
         headers: stops_header_reuse.map_or(Ok(headers), Err),
     })
@@ -149,29 +151,36 @@ fn is_number_or_boolean(value: &OsStr) -> bool {
 
 /// An option that cannot name a file: it has no value, or a number or a boolean.
 fn has_no_file(word: &OsStr) -> bool {
-    match word.cut("=") {
+    match word.split_once("=") {
         Some((_, value)) => is_number_or_boolean(value),
-        None => word.begins("-") && !word.holds("/") && !word.holds(".") || is_number_or_boolean(word),
+        None => {
+            word.starts_with("-") && !word.contains("/") && !word.contains(".") || is_number_or_boolean(word)
+        }
     }
 }
 
 fn is_harmless_switch(word: &OsStr) -> bool {
-    (word.begins("-f") || word.begins("-m") || word.holds("=")) && has_no_file(word)
+    (word.starts_with("-f") || word.starts_with("-m") || word.contains("=")) && has_no_file(word)
 }
 
 /// LLVM has options that print or save something, with no value to show it.
 fn is_harmless_to_llvm(word: &OsStr) -> bool {
-    has_no_file(word) && !["dump", "dot-", "view-", "stats", "time-"].iter().any(|part| word.holds(part))
+    has_no_file(word) && !["dump", "dot-", "view-", "stats", "time-"].iter().any(|part| word.contains(part))
 }
 
 fn check_inner(opt: &Opt) -> Result<(), Bypass> {
     let is_harmless = |word: &OsStr| match &*opt.name {
         "-mllvm" => is_harmless_to_llvm(word),
-        "-Xclang" if word == "-load" || word.begins("-disable-") || word.begins("-W") => true,
-        _ => is_harmless_switch(word) || word.begins("-D") || word.begins("-U") || word == "--noexecstack",
+        "-Xclang" if word == "-load" || word.starts_with("-disable-") || word.starts_with("-W") => true,
+        _ => {
+            is_harmless_switch(word)
+                || word.starts_with("-D")
+                || word.starts_with("-U")
+                || word == "--noexecstack"
+        }
     };
     let is_list = opt.name.ends_with(',');
-    let words: Vec<&OsStr> = if is_list { opt.value.pieces(b',').collect() } else { vec![&opt.value] };
+    let words: Vec<&OsStr> = if is_list { opt.value.split(",").collect() } else { vec![&opt.value] };
     words
         .into_iter()
         .find(|word| !is_harmless(word))
@@ -181,10 +190,10 @@ fn check_inner(opt: &Opt) -> Result<(), Bypass> {
 pub fn of_device_link(llvm_options: &[OsString], linker_words: &[OsString]) -> Option<Bypass> {
     const HARMLESS: &str = "--build-id --build-id=md5 --build-id=sha1 --build-id=fast --build-id=none --gc-sections \
         --no-gc-sections -s -S --strip-all --strip-debug --whole-archive --no-whole-archive --fatal-warnings";
-    let is_harmless = |word: &OsString| match word.after("-plugin-opt=") {
-        Some(inner) => inner.begins("-") && is_harmless_to_llvm(inner),
+    let is_harmless = |word: &OsString| match word.strip_prefix("-plugin-opt=") {
+        Some(inner) => inner.starts_with("-") && is_harmless_to_llvm(inner),
         None => {
-            word.begins("--lto-") && has_no_file(word) && !word.holds("emit")
+            word.starts_with("--lto-") && has_no_file(word) && !word.contains("emit")
                 || HARMLESS.split(' ').any(|known| word == known)
         }
     };
@@ -198,15 +207,16 @@ fn folder(request: &Request, options: &Options) -> OsString {
     let Some(base) = request.base_folder.as_ref().filter(|base| current.starts_with(base)) else {
         return current.into();
     };
-    let records_folder = options
-        .any_word(|word| word.holds("coverage") || word.holds("absolute-paths") || word.holds("-fprofile-"));
+    let records_folder = options.any_word(|word| {
+        word.contains("coverage") || word.contains("absolute-paths") || word.contains("-fprofile-")
+    });
     let has_debug_info = options.has("-g") || options.has("-gsplit-dwarf=");
     let is_hidden = options.last_of(&["-fdebug-compilation-dir=", "-ffile-compilation-dir="]).is_some()
         || options.iter().any(|opt| {
             ["-fdebug-prefix-map=", "-ffile-prefix-map="].contains(&&*opt.name)
                 && opt
                     .value
-                    .cut("=")
+                    .split_once("=")
                     .is_some_and(|(old, _)| current.starts_with(old) && Path::new(old).starts_with(base))
         });
     if records_folder || has_debug_info && !is_hidden {

@@ -9,10 +9,10 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap_lex::OsStrExt as _;
 
 use super::overlay::Overlay;
 use crate::sys::disk::entry::Digest;
-use crate::text::OsText;
 use crate::toolchain::Facts;
 
 /// The exit status of `worker.sh` on a worker with another clang.
@@ -120,8 +120,9 @@ fn text(path: &Path) -> Result<&str> {
 /// The list of the files that hold clang's code, and the start of each. Whole, they are too large
 /// for a worker to hash for every job.
 fn first_pages(clang: &Facts) -> Result<(String, Vec<u8>)> {
-    let is_llvm =
-        |path: &&Path| path.file_name().is_some_and(|name| name.begins("libclang") || name.begins("libLLVM"));
+    let is_llvm = |path: &&Path| {
+        path.file_name().is_some_and(|name| name.starts_with("libclang") || name.starts_with("libLLVM"))
+    };
     let libraries = clang.clang_files.iter().map(|(path, _)| Path::new(path)).filter(is_llvm);
     let (mut list, mut pages) = (String::new(), Vec::new());
     for path in [Path::new(&clang.real_clang)].into_iter().chain(libraries) {

@@ -152,7 +152,11 @@ impl<'a> Cluster<'a> {
             .inspect_err(|why| self.explain(task, &format!("{why:#}")))
             .ok()?;
         self.states().remove(&task.index);
-        let exit = Exit { status: ExitStatus::from_raw(reply.code << 8), peak_memory: reply.peak_memory };
+        let exit = Exit {
+            status: ExitStatus::from_raw(reply.code << 8),
+            peak_memory: reply.peak_memory,
+            ..Exit::default()
+        };
         let served = if reply.is_cached { Served::RemoteHit } else { Served::Remote };
         scan.finish(task, cache, &depfile, exit, served, started.elapsed());
         Some((exit, served))

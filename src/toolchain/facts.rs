@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
 
 use super::Install;
@@ -14,7 +15,7 @@ use crate::formats::quoting;
 use crate::sys::disk::{Stamp, scratch_folder};
 use crate::sys::env::Env;
 use crate::sys::process::capture;
-use crate::text::{OsText, os, os_words};
+use crate::text::{os, os_words};
 
 /// Older clang lacks options that every job needs.
 const OLDEST_CLANG: u32 = 15;
@@ -72,7 +73,10 @@ impl Printed {
     }
 
     pub fn command_with(&self, word: &str) -> Option<&[OsString]> {
-        self.commands.iter().find(|command| command.iter().any(|own| own.begins(word))).map(Vec::as_slice)
+        self.commands
+            .iter()
+            .find(|command| command.iter().any(|own| own.starts_with(word)))
+            .map(Vec::as_slice)
     }
 }
 
@@ -112,7 +116,7 @@ impl Facts {
         if !config_files.is_empty() {
             // Hipdrv applies their options itself, so what it must know is clang without them.
             let mut bare: Vec<OsString> =
-                options.iter().filter(|word| word.begins("--target=")).cloned().collect();
+                options.iter().filter(|word| word.starts_with("--target=")).cloned().collect();
             bare.extend((major > OLDEST_CLANG).then(|| "--no-default-config".into()));
             printed = Printed::of(&install.clang, &probe_line(&bare))?;
         }
@@ -156,7 +160,8 @@ impl Facts {
         }
         self.default_gpu = text(gpu);
         self.lld = LldDialect::learn(lld, &self.default_gpu, object)?;
-        let ids = bundler.iter().find_map(|word| word.after("-targets=")).map(text).unwrap_or_default();
+        let ids =
+            bundler.iter().find_map(|word| word.strip_prefix("-targets=")).map(text).unwrap_or_default();
         match ids.split_once(',') {
             Some((host, device)) if device == format!("hipv4-amdgcn-amd-amdhsa--{}", self.default_gpu) => {
                 self.fat_binary_host_id = self.host_id(host.trim_start_matches("host-"));
@@ -167,7 +172,8 @@ impl Facts {
         self.prefixes_side_files = has(host, "-dumpdir");
         let includes = values(host, "-internal-isystem").chain(values(host, "-internal-externc-isystem"));
         self.include_folders = includes.cloned().collect();
-        self.library_folders = link.iter().filter_map(|word| word.after("-L")).map(OsStr::to_owned).collect();
+        self.library_folders =
+            link.iter().filter_map(|word| word.strip_prefix("-L")).map(OsStr::to_owned).collect();
         Ok(())
     }
 

@@ -2,9 +2,8 @@
 
 use std::ffi::OsString;
 
+use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
-
-use crate::text::OsText;
 
 /// Options that each leave a known mark on the lld line.
 pub const PROBE_OPTIONS: [&str; 7] =
@@ -53,8 +52,9 @@ impl LldDialect {
         let codegen_level = take("--lto-CGO3").is_ok();
         let whole_archive = take("--whole-archive").is_ok() && take("--no-whole-archive").is_ok();
         // A word that names a file, the GPU or the level would not hold for other lines.
-        let varies =
-            |word: &&OsString| word.holds("/") || word.holds(gpu) || word.holds("O3") || word.holds("probe");
+        let varies = |word: &&OsString| {
+            word.contains("/") || word.contains(gpu) || word.contains("O3") || word.contains("probe")
+        };
         match head.iter().chain(&words).find(varies) {
             Some(word) => {
                 Err(format!("its device link has {}, which hipdrv has no rule for", word.display()))

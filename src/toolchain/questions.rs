@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -15,7 +16,7 @@ use crate::formats::compressed;
 use crate::sys::disk::entry::digest_of;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
-use crate::text::{OsText, concat_os, os_words};
+use crate::text::{concat_os, os_words};
 
 impl Toolchain {
     pub fn remembered<T>(&self, question: impl Serialize, ask: impl FnOnce() -> Result<T>) -> Result<T>
@@ -71,13 +72,16 @@ impl Toolchain {
                 Ok(printed.command_with("-plugin-opt=mcpu=").unwrap_or_default().to_vec())
             };
             let usual = link(&[])?;
-            Ok(link(options)?.into_iter().filter(|word| word.begins("-") && !usual.contains(word)).collect())
+            Ok(link(options)?
+                .into_iter()
+                .filter(|word| word.starts_with("-") && !usual.contains(word))
+                .collect())
         })
     }
 
     /// Whether lld has the LLVM option `word`, which may instead be a compiler plugin's.
     pub fn lld_knows(&self, word: &OsStr) -> Result<bool> {
-        let name = word.cut("=").map_or(word, |(name, _)| name);
+        let name = word.split_once("=").map_or(word, |(name, _)| name);
         self.remembered(("lld option", name), || {
             let args = [
                 concat_os!("-plugin-opt=", name),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 
 use super::names::{Names, Use};
 use super::opening::Opening;
@@ -15,7 +16,7 @@ use crate::cache::observe::{Observation, Reads};
 use crate::cache::snapshot::Snapshot;
 use crate::formats::directives::{Line, Source, identifier};
 use crate::plan::{Arg, Bypass, Command, HeaderSetting, args, for_front_end};
-use crate::text::{OsText, os};
+use crate::text::os;
 
 const C_HEADERS: &str = "assert complex ctype dlfcn errno fcntl fenv float inttypes limits locale math pthread \
     setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings time unistd wchar wctype immintrin";
@@ -52,7 +53,7 @@ fn is_guarded(header: &Path) -> bool {
 /// Macros that clang's driver, or a script in its place, adds to those of the line.
 fn added_macros<'a>(reads: &'a Reads, setting: &HeaderSetting) -> Vec<&'a [u8]> {
     let definitions = reads.cc1.windows(2).filter_map(|pair| {
-        let joined = pair[0].after("-D").or(pair[0].after("-U"))?;
+        let joined = pair[0].strip_prefix("-D").or(pair[0].strip_prefix("-U"))?;
         Some(if joined.is_empty() { &*pair[1] } else { joined })
     });
     let names = definitions.map(|definition| identifier(definition.as_encoded_bytes()).0);

@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::Result;
+use clap_lex::OsStrExt as _;
 
 use super::hand_over;
 use crate::args::{Line, response};
 use crate::sys::env::Env;
-use crate::text::{OsText, concat_os};
+use crate::text::concat_os;
 use crate::toolchain::Toolchain;
 
 /// The options that decide which host clang compiles for and which configuration files it reads.
@@ -35,7 +36,7 @@ pub fn add_configuration(line: &mut Line, toolchain: &Toolchain, env: &Env) -> R
     for file in &toolchain.facts.config_files {
         for word in response::read_config(file.as_ref(), &toolchain.facts.config_folders)? {
             // Clang 20 puts an option that starts with `$` after the inputs of a link.
-            match word.after("$").filter(|rest| rest.begins("-")) {
+            match word.strip_prefix("$").filter(|rest| rest.starts_with("-")) {
                 Some(for_link) => tail.push(for_link.to_owned()),
                 None => head.push(word),
             }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use clap_lex::OsStrExt as _;
 
 use super::persona::Persona;
 use super::print::{self, Form};
@@ -16,7 +17,7 @@ use crate::plan::{Action, Arg, Command, Job, Kind, Plan, Side};
 use crate::run::say;
 use crate::sys::env::Env;
 use crate::sys::process::{replace_with, run_in_our_place, supervisor};
-use crate::text::{OsText, concat_os};
+use crate::text::concat_os;
 use crate::toolchain::Install;
 use crate::trace::{Finished, Trace};
 
@@ -38,7 +39,7 @@ pub fn install_flags(install: &Install, line: &Line, env: &Env) -> Vec<OsString>
     flags.retain(|flag| {
         !options
             .iter()
-            .any(|opt| opt.name.starts_with("--") && opt.name.ends_with('=') && flag.begins(&opt.name))
+            .any(|opt| opt.name.starts_with("--") && opt.name.ends_with('=') && flag.starts_with(&opt.name))
     });
     flags
 }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 use serde::Serialize;
 
 use crate::sys::process::capture;
-use crate::text::OsText;
 use crate::toolchain::{HipVersion, Search, Toolchain};
 
 const LLVM_TOOLS: [&str; 4] = ["ld.lld", "clang-offload-bundler", "llvm-ar", "llvm-objdump"];
@@ -93,10 +93,9 @@ fn tools(toolchain: &Toolchain, flags: &[OsString]) -> Vec<Tool> {
     }
     let gcc = selected_gcc(&install.clang, flags);
     tools.push(tool("GCC", gcc.as_ref().and_then(|gcc| Some(gcc.file_name()?.to_str()?.to_owned())), gcc));
-    let named = flags
-        .iter()
-        .rev()
-        .find_map(|flag| flag.after("--rocm-device-lib-path=").or(flag.after("--hip-device-lib-path=")));
+    let named = flags.iter().rev().find_map(|flag| {
+        flag.strip_prefix("--rocm-device-lib-path=").or(flag.strip_prefix("--hip-device-lib-path="))
+    });
     tools.push(tool(
         "device libraries",
         None,
@@ -114,7 +113,7 @@ fn version_in(text: &[u8]) -> Option<String> {
 /// Clang takes the C++ library of the newest GCC that it finds, whether or not that has one.
 fn selected_gcc(clang: &Path, flags: &[OsString]) -> Option<PathBuf> {
     let chooses_gcc =
-        |flag: &&OsString| ["--gcc-", "--sysroot=", "--target="].iter().any(|start| flag.begins(start));
+        |flag: &&OsString| ["--gcc-", "--sysroot=", "--target="].iter().any(|start| flag.starts_with(start));
     let answer = capture(Command::new(clang).arg("-v").args(flags.iter().filter(chooses_gcc))).ok()?;
     let folder = answer.stderr.lines().find_map(|line| line.strip_prefix(b"Selected GCC installation: "))?;
     fs::canonicalize(folder.to_path().ok()?).ok()

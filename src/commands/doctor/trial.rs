@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
 
 use super::faults::recognise;
 use super::survey::Survey;
@@ -13,7 +14,7 @@ use super::{Check, POINTER, Problem};
 use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
-use crate::text::{OsText, concat_os};
+use crate::text::concat_os;
 
 /// The trial is of this machine's toolchain, and is no part of a build that is being traced.
 const IGNORED_VARIABLES: [&str; 4] = ["HIPDRV_REMOTE", "HIPDRV_TRACE", "HIPDRV_PRINT", "HIPDRV_EXPLAIN"];
@@ -28,7 +29,7 @@ pub fn check(env: &Env, clang_major: u32, survey: &Survey, flags: &[OsString]) -
     fs::write(&source, include_str!("trial.hip"))?;
 
     let mut flags = flags.to_vec();
-    if !flags.iter().any(|flag| flag.begins("--offload-arch=")) {
+    if !flags.iter().any(|flag| flag.starts_with("--offload-arch=")) {
         flags.extend(survey.gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu)));
     }
     let build = |phase: &[&str]| {

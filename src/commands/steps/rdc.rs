@@ -7,12 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use clap_lex::OsStrExt as _;
 
 use crate::formats::{archive, fatbin_object, rdc_object};
 use crate::gpu::TargetId;
 use crate::inputs::{LinkFile, Selection, members};
 use crate::sys::disk::{Input, write_named};
-use crate::text::OsText;
 
 #[derive(clap::Args)]
 struct Link {
@@ -36,7 +36,7 @@ impl Link {
     fn read(&self) -> Result<(Vec<Operand>, Vec<LinkFile>, Selection)> {
         let (mut operands, mut files, mut code) = (Vec::new(), Vec::new(), Vec::new());
         for operand in &self.operands {
-            match operand.cut("=") {
+            match operand.split_once("=") {
                 Some((kind, path)) if kind == "code" => {
                     operands.push(Operand::Code(path.into()));
                     code.push(path.into());

@@ -33,6 +33,7 @@ pub struct Launch {
 pub struct Exit {
     pub status: ExitStatus,
     pub peak_memory: u64,
+    pub cpu_time: Duration,
 }
 
 impl Launch {
@@ -119,7 +120,9 @@ fn wait_unsupervised(child: u32) -> io::Result<Exit> {
             return Err(error);
         }
     }
-    Ok(Exit { status: ExitStatus::from_raw(status), peak_memory: usage.ru_maxrss as u64 * 1024 })
+    let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let cpu_time = span(usage.ru_utime) + span(usage.ru_stime);
+    Ok(Exit { status: ExitStatus::from_raw(status), peak_memory: usage.ru_maxrss as u64 * 1024, cpu_time })
 }
 
 /// What a short question to a tool gave.

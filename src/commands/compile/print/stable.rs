@@ -4,8 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use clap_lex::OsStrExt as _;
+
 use crate::args::Line;
-use crate::text::{OsText, os};
+use crate::text::os;
 use crate::toolchain::Install;
 
 /// What stands around a path inside a word, as in `-Wl,-rpath,A:B` or `-DDATA="A"`.
@@ -38,7 +40,7 @@ impl Roles {
 
     pub fn hide(&self, word: &OsStr) -> OsString {
         if let Some(option) =
-            ["-cuid=", "--unit="].iter().find(|option| self.hides_unit_id && word.begins(option))
+            ["-cuid=", "--unit="].iter().find(|option| self.hides_unit_id && word.starts_with(option))
         {
             return format!("{option}<id>").into();
         }
