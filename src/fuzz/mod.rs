@@ -2,30 +2,39 @@
 
 mod allocations;
 mod binary;
-mod mutate;
+mod mutants;
 mod text;
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::fs;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
+use proptest::prelude::{any, prop_assert};
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestError, TestRunner};
 
 use crate::sys::env::Env;
+use mutants::mutants;
 
-const DEFAULT_ROUNDS: u64 = 3000;
+const DEFAULT_ROUNDS: u32 = 3000;
 const MAX_ALLOCATION: usize = 32 << 20;
 const MAX_CORPUS: usize = 2000;
 
 /// Feeds `parse` mutants of `samples`, with `tokens` spliced in. It must not panic or allocate much.
 ///
 /// What `parse` returns sums up how far it got. A mutant that gives a new summary or a new error is
-/// mutated further, so later rounds reach deeper.
+/// mutated further, so later rounds reach deeper. Proptest shrinks one that fails.
 pub fn fuzz(mut samples: Vec<Vec<u8>>, tokens: &[&[u8]], mut parse: impl FnMut(&[u8]) -> Result<String>) {
     let env = Env::of_process();
-    let number = |name, default| env.text(name).map_or(default, |text| text.parse().unwrap());
-    let rounds = number("FUZZ_ROUNDS", DEFAULT_ROUNDS);
-    let mut rng = fastrand::Rng::with_seed(number("FUZZ_SEED", 1));
+    let number = |name, default: u32| env.text(name).map_or(default, |text| text.parse().unwrap());
+    let config = Config {
+        cases: number("FUZZ_ROUNDS", DEFAULT_ROUNDS),
+        rng_seed: RngSeed::Fixed(number("FUZZ_SEED", 1).into()),
+        rng_algorithm: RngAlgorithm::XorShift,
+        max_shrink_iters: 2000,
+        failure_persistence: None,
+        ..Config::default()
+    };
     for sample in &samples {
         parse(sample).expect("a sample must be sound");
     }
@@ -33,24 +42,30 @@ pub fn fuzz(mut samples: Vec<Vec<u8>>, tokens: &[&[u8]], mut parse: impl FnMut(&
         let sample = fs::read(file.unwrap().path()).unwrap();
         samples.extend(samples.iter().any(|own| own.get(..4) == sample.get(..4)).then_some(sample));
     }
-    let (sound, mut outcomes) = (samples.len(), HashSet::new());
-    for round in 0..rounds {
-        let parents = &samples[..if rng.bool() { sound } else { samples.len() }];
-        let input = mutate::mutant(&mut rng, parents, tokens);
+    let (rounds, sound) = (config.cases, samples.len());
+    let state = RefCell::new((samples, HashSet::new(), parse));
+    // While a failure is shrunk the corpus must stay as it is, since mutants point into it.
+    let has_failed = Cell::new(false);
+    let result = TestRunner::new(config).run(&(any::<bool>(), mutants(tokens)), |(is_deep, mutant)| {
+        let (corpus, outcomes, parse) = &mut *state.borrow_mut();
+        let input = mutant.of(if is_deep { corpus } else { &corpus[..sound] });
+        let is_shrinking = has_failed.replace(true);
         allocations::take_largest();
-        let outcome = catch_unwind(AssertUnwindSafe(|| parse(&input)));
+        let summary = parse(&input).unwrap_or_else(|error| kind_of(&error));
         let largest = allocations::take_largest();
-        let (Ok(outcome), true) = (outcome, largest <= MAX_ALLOCATION) else {
-            panic!(
-                "round {round} allocated {largest} bytes at once, or panicked, on b\"{}\"",
-                input.escape_ascii()
-            );
-        };
-        let summary = outcome.unwrap_or_else(|error| kind_of(&error));
-        if outcomes.insert(summary) && samples.len() < MAX_CORPUS {
-            samples.push(input);
+        prop_assert!(largest <= MAX_ALLOCATION, "it allocated {largest} bytes at once");
+        has_failed.set(is_shrinking);
+        if !is_shrinking && outcomes.insert(summary) && corpus.len() < MAX_CORPUS {
+            corpus.push(input);
         }
+        Ok(())
+    });
+    let (corpus, outcomes, _) = state.into_inner();
+    if let Err(TestError::Fail(reason, (is_deep, mutant))) = &result {
+        let input = mutant.of(if *is_deep { &corpus } else { &corpus[..sound] });
+        panic!("{reason}, on b\"{}\"", input.escape_ascii());
     }
+    result.unwrap();
     assert!(outcomes.len() > 1, "every mutant gave {outcomes:?}");
     println!("{rounds} inputs, {} kinds of outcome", outcomes.len());
 }
@@ -66,4 +81,13 @@ fn kind_of(error: &anyhow::Error) -> String {
     let message = error.root_cause().to_string();
     let unquoted = message.split('\'').step_by(2).flat_map(str::split_whitespace);
     unquoted.filter(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic())).take(8).collect()
+}
+
+#[test]
+#[should_panic(expected = ", on b\"!\"")]
+fn a_large_allocation_fails_and_its_input_is_shown() {
+    fuzz(vec![Vec::new()], &[b"!"], |text| {
+        let size = if text.starts_with(b"!") { 2 * MAX_ALLOCATION } else { 0 };
+        Ok(std::hint::black_box(Vec::<u8>::with_capacity(size)).capacity().to_string())
+    });
 }
