@@ -7,9 +7,9 @@ as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
-# listed NAME: the packages of .ci/packages-NAME.
+# listed NAME: the packages of tests/scripts/packages/NAME.
 listed() {
-  grep -v '^#' "$checkout/.ci/packages-$1" | tr ' ' '\n'
+  grep -v '^#' "$checkout/tests/scripts/packages/$1" | tr ' ' '\n'
 }
 
 # install_in ROOT PACKAGE...

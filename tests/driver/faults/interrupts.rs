@@ -173,6 +173,6 @@ fn under_nohup_a_hangup_is_ignored() {
 #[ignore = "needs ROCm"]
 fn a_short_soak_on_debian_12() {
     let project = Project::new();
-    let mut soak = project.command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/soak"), "--builds 40");
+    let mut soak = project.command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stress/soak"), "--builds 40");
     assert_contains(&soak.arg(hipdrv().get_program()).ok().stdout, &["40 builds equal to a clean one"]);
 }

@@ -25,45 +25,61 @@ fn temporary_folders_and_the_cache_are_private_under_any_umask() {
     assert_eq!(mode(&stage.beside("cache")), 0o700);
 }
 
+fn open_up(folder: &Path) {
+    fs::set_permissions(folder, Permissions::from_mode(0o777)).unwrap();
+}
+
+fn give_away(folder: &Path) {
+    chown(folder, Some(NOBODY), None).expect("only root can give a folder away");
+}
+
+/// Fills a cache, and has `prepare` change one of its folders.
+fn assert_neither_read_nor_written(folder: &str, prepare: fn(&Path)) {
+    let stage = Stage::with_cache();
+    let jobs_of_a_build = || {
+        let before = stage.rocm.jobs().len();
+        stage.hipdrv("--offload-arch=gfx906 --cuda-device-only -c k.hip").ok();
+        stage.rocm.jobs().len() - before
+    };
+    super::running::wait_until("the cache serves the build", || jobs_of_a_build() == 0);
+    prepare(&stage.beside("cache").join(folder));
+    let listing = || stage.command("find", "../cache -printf '%p %s %T@\\n'").ok().stdout;
+    let before = listing();
+    assert_eq!(jobs_of_a_build(), 2);
+    assert_eq!(listing(), before);
+}
+
 #[test]
-fn a_cache_that_another_user_could_have_prepared_is_neither_read_nor_written() {
-    let open_up: fn(&Path) = |folder| fs::set_permissions(folder, Permissions::from_mode(0o777)).unwrap();
-    let mut cases = vec![("", open_up), ("v1", open_up)];
-    cases.push(("v1", |folder| {
+fn a_cache_that_another_user_could_have_prepared_is_not_used() {
+    assert_neither_read_nor_written("", open_up);
+    assert_neither_read_nor_written("v1", open_up);
+    assert_neither_read_nor_written("v1", |folder| {
         fs::rename(folder, folder.with_extension("moved")).unwrap();
         symlink(folder.with_extension("moved"), folder).unwrap();
-    }));
-    // Only root can give a folder away.
-    if rustix::process::geteuid().is_root() {
-        let give_away: fn(&Path) = |folder| chown(folder, Some(NOBODY), None).unwrap();
-        cases.extend([("", give_away), ("v1", give_away)]);
-    }
-    for (folder, prepare) in cases {
-        let stage = Stage::with_cache();
-        let jobs_of_a_build = || {
-            let before = stage.rocm.jobs().len();
-            stage.hipdrv("--offload-arch=gfx906 --cuda-device-only -c k.hip").ok();
-            stage.rocm.jobs().len() - before
-        };
-        super::running::wait_until("the cache serves the build", || jobs_of_a_build() == 0);
-        prepare(&stage.beside("cache").join(folder));
-        let listing = || stage.command("find", "../cache -printf '%p %s %T@\\n'").ok().stdout;
-        let before = listing();
-        assert_eq!(jobs_of_a_build(), 2);
-        assert_eq!(listing(), before);
-    }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_another_users_cache_is_not_used() {
+    assert_neither_read_nor_written("", give_away);
+    assert_neither_read_nor_written("v1", give_away);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_no_cache_is_made_in_another_users_home() {
+    let stage = Stage::with_cache();
+    give_away(&stage.beside("home"));
+    stage.hipdrv(COMPILE).env_remove("HIPDRV_CACHE_DIR").ok();
+    assert_eq!(names_in(&stage.beside("home")), [""; 0]);
 }
 
 #[test]
 fn nothing_is_made_in_a_cache_that_is_not_trusted() {
     let mut stage = Stage::with_cache();
     let home = stage.beside("home");
-    if rustix::process::geteuid().is_root() {
-        // As under sudo.
-        chown(&home, Some(NOBODY), None).unwrap();
-        stage.hipdrv(COMPILE).env_remove("HIPDRV_CACHE_DIR").ok();
-    }
-    fs::set_permissions(&home, Permissions::from_mode(0o777)).unwrap();
+    open_up(&home);
     stage.set("HIPDRV_CACHE_DIR", &home).hipdrv(COMPILE).ok();
     assert_eq!(names_in(&home), [""; 0]);
 }

@@ -6,9 +6,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use assert_cmd::cargo_bin;
 use tempfile::TempDir;
 
-use super::tools::clang_folder;
+use super::tools::toolchain_variables;
 use super::{BARE, FakeRocm, KERNEL, PRELUDE, llvm_tool, write_script};
 
 pub struct Project {
@@ -25,9 +26,7 @@ impl Project {
             project.set(variable, project.beside(folder));
         }
         project.set("HIPDRV_CACHE_DIR", project.beside("cache")).set("PATH", "/usr/bin:/bin");
-        if let Some(folder) = clang_folder() {
-            project.set("HIP_CLANG_PATH", folder);
-        }
+        project.variables.extend(toolchain_variables());
         project.write("prelude.h", PRELUDE).write("k.hip", KERNEL);
         project
     }
@@ -36,7 +35,7 @@ impl Project {
     pub fn with_fake_rocm(major: u32) -> (Self, FakeRocm) {
         let mut project = Self::new();
         let rocm = FakeRocm::new(&project.beside("rocm"), major);
-        project.unset("HIP_CLANG_PATH").set("ROCM_PATH", &rocm.root);
+        project.unset("HIP_CLANG_PATH").unset("HIP_DEVICE_LIB_PATH").set("ROCM_PATH", &rocm.root);
         (project, rocm)
     }
 
@@ -113,14 +112,14 @@ impl Project {
     }
 
     pub fn hipdrv(&self, words: &str) -> Command {
-        self.command(env!("CARGO_BIN_EXE_hipdrv"), words)
+        self.command(cargo_bin!("hipdrv"), words)
     }
 
     /// A link to hipdrv by another name, in the folder `bin` beside the project.
     pub fn link_to_hipdrv(&self, name: &str) -> PathBuf {
         let link = self.beside("bin").join(name);
         fs::create_dir_all(self.beside("bin")).unwrap();
-        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_hipdrv"), &link).unwrap();
+        std::os::unix::fs::symlink(cargo_bin!("hipdrv"), &link).unwrap();
         link
     }
 

@@ -1,6 +1,8 @@
 //! Runs a command to its end and checks how it ended.
 
-use std::process::Command;
+use std::process::{Command, Output};
+
+use assert_cmd::assert::OutputAssertExt;
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -9,6 +11,14 @@ pub struct Outcome {
     pub stdout: String,
     pub stderr: String,
     pub stdout_bytes: Vec<u8>,
+}
+
+impl From<&Output> for Outcome {
+    fn from(output: &Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+        Self { code: output.status.code(), stdout, stderr, stdout_bytes: output.stdout.clone() }
+    }
 }
 
 pub trait Run {
@@ -29,18 +39,12 @@ pub trait Run {
 impl Run for Command {
     #[track_caller]
     fn outcome(&mut self) -> Outcome {
-        let output = self.output().unwrap_or_else(|error| panic!("{:?}: {error}", self.get_program()));
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
-        Outcome { code: output.status.code(), stdout, stderr, stdout_bytes: output.stdout }
+        self.assert().get_output().into()
     }
 
     #[track_caller]
     fn exits(&mut self, code: i32) -> Outcome {
-        let outcome = self.outcome();
-        let (program, args) = (self.get_program(), self.get_args().collect::<Vec<_>>());
-        assert_eq!(outcome.code, Some(code), "{program:?} {args:?}\n{}", outcome.stderr);
-        outcome
+        self.assert().code(code).get_output().into()
     }
 }
 

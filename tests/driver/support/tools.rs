@@ -9,7 +9,12 @@ use std::sync::LazyLock;
 
 use super::Run;
 
-pub(super) fn clang_folder() -> Option<OsString> {
+/// The second is for a clang that brings no device libraries of its own.
+pub(super) fn toolchain_variables() -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| name == "HIP_CLANG_PATH" || name == "HIP_DEVICE_LIB_PATH")
+}
+
+fn clang_folder() -> Option<OsString> {
     std::env::var_os("HIP_CLANG_PATH")
 }
 
@@ -36,7 +41,7 @@ pub fn rocm_flags() -> &'static str {
 }
 
 pub fn hipdrv() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_hipdrv"));
+    let mut command = Command::new(assert_cmd::cargo_bin!("hipdrv"));
     if let Some(folder) = clang_folder() {
         command.env("PATH", folder);
     }
