@@ -11,6 +11,7 @@ mod inputs;
 mod plan;
 mod remote;
 mod run;
+mod steps;
 mod sys;
 mod text;
 mod toolchain;

@@ -3,10 +3,12 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Id;
 use super::line::{Item, Line};
 use crate::text::{as_operand, relative_to};
 
-const PATH_OPTIONS: &[&str] = &["-I", "-iquote", "-isystem", "-idirafter", "-include", "-imacros"];
+const PATH_OPTIONS: &[Id] =
+    &[Id::IncludeDir, Id::QuoteDir, Id::SystemDir, Id::AfterDir, Id::Include, Id::IncludeMacros];
 
 pub fn make_relative(line: &mut Line, base: &Path, current: &Path) {
     let relative = |path: &Path| -> Option<PathBuf> {
@@ -18,7 +20,7 @@ pub fn make_relative(line: &mut Line, base: &Path, current: &Path) {
     for item in &mut line.items {
         match item {
             Item::Input(input) => input.path = relative(&input.path).unwrap_or(input.path.clone()),
-            Item::Opt(opt) if PATH_OPTIONS.contains(&&*opt.name) => {
+            Item::Opt(opt) if PATH_OPTIONS.contains(&opt.id) => {
                 if let Some(way) = relative(opt.path()) {
                     opt.value = way.into();
                     opt.words = vec![opt.name.to_string().into(), opt.value.clone()];

@@ -4,18 +4,20 @@ use std::path::Path;
 
 use clap_lex::OsStrExt as _;
 
-use super::{Input, Item, Line};
+use super::{Id, Input, Item, Line};
 
 /// Clang searches that folder anyway. Named, it moves ahead of the C++ library, whose `<cmath>` then
 /// finds no `<math.h>` after itself; HIP's wrapper includes `<cmath>`, so every HIP compile would fail.
 pub fn keep_c_headers_last(line: &mut Line) {
     let options = line.options();
     let has_own_search =
-        options.last_of(&["-nogpuinc", "-nohipwrapperinc", "--sysroot=", "-isysroot"]).is_some()
+        options.last_of(&[Id::NoGpuInc, Id::NoHipWrapperInc, Id::Sysroot, Id::HeaderSysroot]).is_some()
             || options.any_word(|word| word.starts_with("-nostd") && word.contains("inc"))
-            || options.iter().any(|opt| matches!(&*opt.name, "-I" | "-isystem") && opt.value.contains("c++"));
+            || options
+                .iter()
+                .any(|opt| matches!(opt.id, Id::IncludeDir | Id::SystemDir) && opt.value.contains("c++"));
     if !has_own_search && line.inputs().any(Input::is_hip) {
-        let names_it = |item: &Item| matches!(item, Item::Opt(opt) if opt.name == "-isystem" && opt.path() == Path::new("/usr/include"));
+        let names_it = |item: &Item| matches!(item, Item::Opt(opt) if opt.id == Id::SystemDir && opt.path() == Path::new("/usr/include"));
         line.items.retain(|item| !names_it(item));
     }
 }

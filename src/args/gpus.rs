@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 
+use super::Id;
 use super::line::Line;
 use crate::gpu::{self, TargetId};
 
@@ -35,8 +36,8 @@ pub trait Wanted {
 /// The GPUs that `--offload-arch=` and `--no-offload-arch=` leave; none means the default.
 pub fn wanted_gpus(line: &Line, machine: &impl Wanted) -> Result<Vec<TargetId>> {
     let mut wanted = Vec::new();
-    for opt in line.options().iter().filter(|opt| opt.name.ends_with("-offload-arch=")) {
-        let adds = opt.name == "--offload-arch=";
+    for opt in line.options().iter().filter(|opt| matches!(opt.id, Id::OffloadArch | Id::NoOffloadArch)) {
+        let adds = opt.id == Id::OffloadArch;
         for name in opt.text().split(',') {
             let names = match name {
                 "all" if !adds => {
@@ -87,12 +88,12 @@ pub fn finish_gpus(line: &Line, ids: Vec<TargetId>, warnings: &mut Vec<String>) 
         let TargetId { processor, xnack, sramecc } = &mut gpu.id;
         let row = gpu::processor(processor);
         let features = [
-            ("xnack", xnack, row.is_none_or(|row| row.xnack), ["-mxnack", "-mno-xnack"]),
-            ("sramecc", sramecc, row.is_none_or(|row| row.sramecc), ["-msram-ecc", "-mno-sram-ecc"]),
+            ("xnack", xnack, row.is_none_or(|row| row.xnack), [Id::Xnack, Id::NoXnack]),
+            ("sramecc", sramecc, row.is_none_or(|row| row.sramecc), [Id::SramEcc, Id::NoSramEcc]),
         ];
         for (feature, setting, exists, flags) in features {
             match options.last_of(&flags) {
-                Some(opt) if exists => *setting = setting.or(Some(opt.name == flags[0])),
+                Some(opt) if exists => *setting = setting.or(Some(opt.id == flags[0])),
                 Some(opt) => {
                     warnings.push(format!("ignoring '{}' for {processor}, which has no {feature}", opt.name))
                 }

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap_lex::OsStrExt as _;
 
-use super::{Input, Item, Language, Line, Phase, response};
+use super::{Id, Input, Item, Language, Line, Phase, response};
 use crate::sys::env::Env;
 use crate::text::{concat_os, os, os_words};
 
-const OWN_FLAGS: [&str; 6] =
-    ["-use_fast_math", "-use-staticlib", "-use-sharedlib", "--short-version", "--cxxflags", "--ldflags"];
+const OWN_FLAGS: [Id; 6] =
+    [Id::UseFastMath, Id::UseStaticLib, Id::UseSharedLib, Id::ShortVersion, Id::CxxFlags, Id::LdFlags];
 const INLINE_ALL: [&str; 4] =
     ["-mllvm", "-amdgpu-early-inline-all=true", "-mllvm", "-amdgpu-function-calls=false"];
 
@@ -53,10 +53,10 @@ pub fn translate(line: &mut Line, install: &Install, env: &Env) -> Result<Flags>
     rename_options(line)?;
 
     let options = line.options();
-    let has_work = line.inputs().next().is_some() || options.has("-l");
-    let links = has_work && Phase::of(&options) == Phase::Link && !options.has("--genco");
+    let has_work = line.inputs().next().is_some() || options.has(Id::Library);
+    let links = has_work && Phase::of(&options) == Phase::Link && !options.has(Id::Genco);
     let compiles = line.inputs().any(|input| input.language() != Language::Linker);
-    let gpus: Vec<OsString> = options.named("--offload-arch=").flat_map(|opt| opt.words.clone()).collect();
+    let gpus: Vec<OsString> = options.named(Id::OffloadArch).flat_map(|opt| opt.words.clone()).collect();
     let place = if install.is_perl() { &install.flags[..] } else { &[] };
     let flags =
         Flags { compile: [place, &cxx, &common, &gpus].concat(), link: [place, &common, &link].concat() };
@@ -79,7 +79,7 @@ pub fn translate(line: &mut Line, install: &Install, env: &Env) -> Result<Flags>
         defaults.prepend(Line::implicit(if links { link } else { Vec::new() })?);
         line.prepend(defaults);
     }
-    mark_cxx_only(line, |opt| opt.name == "-std=" && opt.value.contains("++"));
+    mark_cxx_only(line, |opt| opt.id == Id::Std && opt.value.contains("++"));
     // Such a line goes to clang whole, which would refuse a C++ standard.
     let is_c = |input: &Input| input.named_language.as_ref().is_some_and(|language| language == "c");
     let has_no_cxx =
@@ -93,15 +93,18 @@ pub fn translate(line: &mut Line, install: &Install, env: &Env) -> Result<Flags>
 fn common_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
     let options = line.options();
     let mut flags = Vec::new();
-    flags.extend((!options.has("-O")).then(|| "-O3".into()));
-    flags.extend((options.has("-M") && line.inputs().any(Input::is_hip)).then(|| "--cuda-host-only".into()));
-    flags.extend((options.has("-use_fast_math") && install.is_perl()).then(|| "-DHIP_FAST_MATH".into()));
+    flags.extend((!options.has(Id::Optimize)).then(|| "-O3".into()));
+    flags.extend(
+        (options.has(Id::Dependencies) && line.inputs().any(Input::is_hip))
+            .then(|| "--cuda-host-only".into()),
+    );
+    flags.extend((options.has(Id::UseFastMath) && install.is_perl()).then(|| "-DHIP_FAST_MATH".into()));
     let names_gpus =
-        options.has("--offload-arch=") || options.any_word(|word| word.starts_with("--amdgpu-target="));
+        options.has(Id::OffloadArch) || options.any_word(|word| word.starts_with("--amdgpu-target="));
     if let Some(targets) = env.get("HCC_AMDGPU_TARGET").filter(|_| !names_gpus) {
         flags.extend(gpu_options(targets));
     }
-    if let Some(folder) = env.get("DEVICE_LIB_PATH").filter(|_| !options.has("--rocm-device-lib-path=")) {
+    if let Some(folder) = env.get("DEVICE_LIB_PATH").filter(|_| !options.has(Id::DeviceLibPath)) {
         flags.push(concat_os!("--hip-device-lib-path=", folder));
     }
     flags
@@ -110,9 +113,8 @@ fn common_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
 fn cxx_flags(line: &Line, install: &Install) -> Vec<OsString> {
     let options = line.options();
     let mut flags = os_words(if install.is_early() { &["-std=c++11"] } else { &[] });
-    let inlines_all =
-        options.choice("--hipcc-no-func-supp", "--hipcc-func-supp").unwrap_or(install.is_early());
-    let optimises = options.last("-O").is_none_or(|level| level.value != "0");
+    let inlines_all = options.choice(Id::NoFunctionCalls, Id::FunctionCalls).unwrap_or(install.is_early());
+    let optimises = options.last(Id::Optimize).is_none_or(|level| level.value != "0");
     if inlines_all && optimises && line.inputs().any(Input::is_hip) {
         flags.extend(os_words(&INLINE_ALL));
     }
@@ -161,7 +163,7 @@ fn rename_options(line: &mut Line) -> Result<()> {
             gpu_options(list)
         } else if let Some(version) = word.strip_prefix("--amdhsa-code-object-version=") {
             vec![concat_os!("-mcode-object-version=", version)]
-        } else if word.starts_with("--hipcc") || OWN_FLAGS.contains(&&*opt.name) {
+        } else if word.starts_with("--hipcc") || OWN_FLAGS.contains(&opt.id) {
             Vec::new()
         } else {
             items.push(item);
@@ -176,7 +178,7 @@ fn rename_options(line: &mut Line) -> Result<()> {
 /// Each guess covers one file, so that an object after a source is still an object.
 fn guess_languages(line: &mut Line, env: &Env) {
     let cxx_is_hip = env.get("HIP_COMPILE_CXX_AS_HIP").is_none_or(|value| value != "0");
-    let offloads_openmp = line.options().has("-fopenmp-targets=");
+    let offloads_openmp = line.options().has(Id::OpenMpTargets);
     for item in &mut line.items {
         if let Item::Input(input) = item {
             let guess = match input.extension() {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap_lex::OsStrExt as _;
 
 use super::line::{Language, Line, Options};
-use super::table::Route;
+use super::table::{Id, Route};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -49,26 +49,25 @@ pub struct Invocation {
 
 impl Phase {
     pub fn of(options: &Options) -> Self {
-        let asked = |name: &str| match name {
-            "-M" | "-MM" => Some(Self::Dependencies),
-            "-E" => Some(Self::Preprocess),
-            "-fsyntax-only" => Some(Self::Syntax),
-            "-S" => Some(Self::Assembly),
-            "-c" => Some(Self::Object),
+        let asked = |id| match id {
+            Id::Dependencies | Id::UserDependencies => Some(Self::Dependencies),
+            Id::Preprocess => Some(Self::Preprocess),
+            Id::SyntaxOnly => Some(Self::Syntax),
+            Id::Assemble => Some(Self::Assembly),
+            Id::Compile => Some(Self::Object),
             _ => None,
         };
-        options.iter().filter_map(|opt| asked(&opt.name)).min().unwrap_or(Self::Link)
+        options.iter().filter_map(|opt| asked(opt.id)).min().unwrap_or(Self::Link)
     }
 }
 
 impl Invocation {
     pub fn new(line: Line) -> Result<Self> {
         let options = line.options();
-        let side_options =
-            ["--offload-host-only", "--offload-device-only", "--offload-host-device", "--genco"];
-        let sides = match options.last_of(&side_options).map(|opt| &*opt.name) {
-            Some("--offload-host-only") => Sides::Host,
-            Some("--offload-device-only" | "--genco") => Sides::Device,
+        let side_options = [Id::HostOnly, Id::DeviceOnly, Id::HostAndDevice, Id::Genco];
+        let sides = match options.last_of(&side_options).map(|opt| opt.id) {
+            Some(Id::HostOnly) => Sides::Host,
+            Some(Id::DeviceOnly | Id::Genco) => Sides::Device,
             _ => Sides::Both,
         };
         let phase = Phase::of(&options);
@@ -76,14 +75,14 @@ impl Invocation {
         let invocation = Self {
             phase,
             sides,
-            output: options.last("-o").map(|opt| opt.path().to_owned()),
-            emit_llvm: options.has("-emit-llvm"),
-            rdc: options.choice("-fgpu-rdc", "-fno-gpu-rdc") == Some(true),
-            relocatable: options.choice("-fhip-emit-relocatable", "-fno-hip-emit-relocatable") == Some(true),
-            save_temps: options.last("-save-temps=").map(|opt| {
+            output: options.last(Id::Output).map(|opt| opt.path().to_owned()),
+            emit_llvm: options.has(Id::EmitLlvm),
+            rdc: options.choice(Id::Rdc, Id::NoRdc) == Some(true),
+            relocatable: options.choice(Id::EmitRelocatable, Id::NoEmitRelocatable) == Some(true),
+            save_temps: options.last(Id::SaveTemps).map(|opt| {
                 if opt.value == "obj" { SaveTemps::BesideOutput } else { SaveTemps::InCurrentFolder }
             }),
-            links_foreign_code: options.has("--genco")
+            links_foreign_code: options.has(Id::Genco)
                 && phase >= Phase::Object
                 && line.inputs().any(|input| is_foreign(input.language())),
             line,
@@ -107,7 +106,7 @@ impl Invocation {
         ensure!(
             !self.emit_llvm
                 || self.phase < Phase::Link
-                || self.sides == Sides::Device && options.has("--hip-link"),
+                || self.sides == Sides::Device && options.has(Id::HipLink),
             "-emit-llvm cannot be used when linking\n  help: add -c or -S"
         );
         ensure!(
@@ -117,13 +116,11 @@ impl Invocation {
         );
         for opt in options.iter() {
             let is_at_least = |least: i32| opt.text().parse().is_ok_and(|number: i32| number >= least);
-            let expected = match &*opt.name {
-                "-foffload-lto=" if !["", "full", "thin"].contains(&&*opt.text()) => "full or thin",
-                "-fuse-cuid=" if !["hash", "random", "none"].contains(&&*opt.text()) => {
-                    "hash, random or none"
-                }
-                "-flto-partitions=" if !is_at_least(1) => "a number, 1 or more",
-                "--offload-compression-level=" if !is_at_least(i32::MIN) => "a number",
+            let expected = match opt.id {
+                Id::OffloadLto if !["", "full", "thin"].contains(&&*opt.text()) => "full or thin",
+                Id::UseCuid if !["hash", "random", "none"].contains(&&*opt.text()) => "hash, random or none",
+                Id::LtoPartitions if !is_at_least(1) => "a number, 1 or more",
+                Id::CompressionLevel if !is_at_least(i32::MIN) => "a number",
                 _ => continue,
             };
             bail!("invalid value '{}' in '{}'\n  help: give {expected}", opt.text(), opt.words[0].display());
@@ -146,19 +143,17 @@ pub fn reason_for_clang(line: &Line) -> Option<String> {
     let options = line.options();
     for opt in options.iter() {
         let value = opt.text();
-        let reason = match (opt.route, &*opt.name) {
-            (_, "--offload-new-driver")
-                if options.choice(&opt.name, "--no-offload-new-driver") == Some(false) =>
-            {
+        let reason = match (opt.route, opt.id) {
+            (_, Id::NewDriver) if options.choice(opt.id, Id::NoNewDriver) == Some(false) => {
                 continue;
             }
             (Route::Whole(reason), _) => reason,
-            (_, "--offload-arch=") if value.contains("spirv") => "it asks for SPIR-V",
-            (_, "--offload=") if value != "amdgcn-amd-amdhsa" => "it asks for SPIR-V or another vendor's GPU",
-            (_, "--target=") if value.starts_with("amdgcn") => "it compiles for the GPU directly",
-            (_, "--target=") if !value.contains("linux") => "the host is not Linux",
-            (_, "--driver-mode=") if value != "g++" && value != "gcc" => "it asks for another kind of driver",
-            (_, "-Xclang") if opt.value.starts_with("-fcuda-include-gpubinary") => {
+            (_, Id::OffloadArch) if value.contains("spirv") => "it asks for SPIR-V",
+            (_, Id::Offload) if value != "amdgcn-amd-amdhsa" => "it asks for SPIR-V or another vendor's GPU",
+            (_, Id::Target) if value.starts_with("amdgcn") => "it compiles for the GPU directly",
+            (_, Id::Target) if !value.contains("linux") => "the host is not Linux",
+            (_, Id::DriverMode) if value != "g++" && value != "gcc" => "it asks for another kind of driver",
+            (_, Id::Xclang) if opt.value.starts_with("-fcuda-include-gpubinary") => {
                 "it brings its own GPU code"
             }
             _ => continue,
@@ -166,8 +161,8 @@ pub fn reason_for_clang(line: &Line) -> Option<String> {
         return Some(format!("{reason} ({})", opt.words.join(" ".as_ref()).display()));
     }
     let phase = Phase::of(&options);
-    let genco = options.has("--genco");
-    let links_rdc = phase == Phase::Link && options.has("-fgpu-rdc") && !genco;
+    let genco = options.has(Id::Genco);
+    let links_rdc = phase == Phase::Link && options.has(Id::Rdc) && !genco;
     for input in line.inputs() {
         let reason = match input.language() {
             Language::Cuda => "it has a CUDA source",
@@ -185,6 +180,6 @@ pub fn reason_for_clang(line: &Line) -> Option<String> {
     }
     sources.sort_by_key(|source| source.stem());
     let shares_a_name = sources.windows(2).any(|pair| pair[0].stem() == pair[1].stem());
-    (shares_a_name && options.has("-save-temps="))
+    (shares_a_name && options.has(Id::SaveTemps))
         .then(|| "two sources would save the same temporary files".into())
 }

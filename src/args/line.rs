@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap_lex::OsStrExt as _;
 
 use super::Gpu;
-use super::table::{Effect, Route};
+use super::table::{Effect, Id, Route};
 use crate::text::{as_operand, concat_os};
 
 pub const QUIET_START: &str = "--start-no-unused-arguments";
@@ -25,6 +25,7 @@ pub enum Scope {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Opt {
+    pub id: Id,
     /// The table's name for it, or its whole text if the table lacks it.
     pub name: Cow<'static, str>,
     pub value: OsString,
@@ -127,6 +128,10 @@ impl Opt {
         self.value.to_string_lossy()
     }
 
+    pub fn is_prefix_map(&self) -> bool {
+        matches!(self.id, Id::DebugPrefixMap | Id::FilePrefixMap | Id::MacroPrefixMap | Id::CoveragePrefixMap)
+    }
+
     /// The words that were on the line.
     pub fn written(&self) -> Vec<OsString> {
         let side = match &self.scope {
@@ -141,7 +146,7 @@ impl Opt {
     /// The words for a call that is only for this option's side.
     pub fn unwrapped(&self) -> Vec<OsString> {
         // Clang 15 lacks the joined spellings.
-        let is_split = self.name == "-mllvm" || self.name == "-Xclang";
+        let is_split = self.id == Id::Mllvm || self.id == Id::Xclang;
         self.for_clang(if is_split {
             vec![(*self.name).into(), self.value.clone()]
         } else {
@@ -195,7 +200,7 @@ impl Line {
     pub fn as_host_link(&self) -> Option<Self> {
         let options = self.options();
         let is_plain = self.inputs().all(|input| input.language() == Language::Linker)
-            && !options.iter().any(|opt| matches!(opt.route, Route::Whole(_)) || opt.name == "-fgpu-rdc");
+            && !options.iter().any(|opt| matches!(opt.route, Route::Whole(_)) || opt.id == Id::Rdc);
         let for_host = |item: &Item| match item {
             Item::Opt(opt) if opt.scope == Scope::Host => Some(Item::Opt(Opt {
                 scope: Scope::All,
@@ -217,8 +222,8 @@ impl Line {
         let mut language = None;
         for item in &self.items {
             match item {
-                Item::Opt(opt) if opt.name == "--genco" => words.push("--cuda-device-only".into()),
-                Item::Opt(opt) if opt.route == Route::Own || opt.name == "-x" => {}
+                Item::Opt(opt) if opt.id == Id::Genco => words.push("--cuda-device-only".into()),
+                Item::Opt(opt) if opt.route == Route::Own || opt.id == Id::Language => {}
                 Item::Opt(opt) => words.extend(opt.for_clang(opt.written())),
                 Item::Input(input) => {
                     if language != input.named_language.as_ref() {
@@ -242,30 +247,30 @@ impl<'a> Options<'a> {
         self.0.iter().copied()
     }
 
-    pub fn named(&self, name: &str) -> impl Iterator<Item = &'a Opt> {
-        self.iter().filter(move |opt| opt.name == name)
+    pub fn named(&self, id: Id) -> impl Iterator<Item = &'a Opt> {
+        self.iter().filter(move |opt| opt.id == id)
     }
 
-    pub fn last_of(&self, names: &[&str]) -> Option<&'a Opt> {
-        self.iter().rfind(|opt| names.contains(&&*opt.name))
+    pub fn last_of(&self, ids: &[Id]) -> Option<&'a Opt> {
+        self.iter().rfind(|opt| ids.contains(&opt.id))
     }
 
-    pub fn last(&self, name: &str) -> Option<&'a Opt> {
-        self.last_of(&[name])
+    pub fn last(&self, id: Id) -> Option<&'a Opt> {
+        self.last_of(&[id])
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.last(name).is_some()
+    pub fn has(&self, id: Id) -> bool {
+        self.last(id).is_some()
     }
 
     /// Which of two opposite options came last.
-    pub fn choice(&self, on: &str, off: &str) -> Option<bool> {
-        self.last_of(&[on, off]).map(|opt| opt.name == on)
+    pub fn choice(&self, on: Id, off: Id) -> Option<bool> {
+        self.last_of(&[on, off]).map(|opt| opt.id == on)
     }
 
     /// The last `on`, unless an `off` follows it.
-    pub fn in_force(&self, on: &str, off: &str) -> Option<&'a Opt> {
-        self.last_of(&[on, off]).filter(|opt| opt.name == on)
+    pub fn in_force(&self, on: Id, off: Id) -> Option<&'a Opt> {
+        self.last_of(&[on, off]).filter(|opt| opt.id == on)
     }
 
     pub fn any_word(&self, test: impl Fn(&OsStr) -> bool) -> bool {
@@ -274,7 +279,7 @@ impl<'a> Options<'a> {
 
     pub fn loads_plugin(&self) -> bool {
         let loads = |opt: &Opt| opt.value == "-load" || opt.value.starts_with("-fpass-plugin=");
-        self.has("-fplugin=") || self.has("-fpass-plugin=") || self.named("-Xclang").any(loads)
+        self.has(Id::Plugin) || self.has(Id::PassPlugin) || self.named(Id::Xclang).any(loads)
     }
 }
 

@@ -15,4 +15,4 @@ pub use c_headers::keep_c_headers_last;
 pub use gpus::{Gpu, Wanted, finish_gpus, wanted_gpus};
 pub use invocation::{Invocation, Phase, SaveTemps, Sides, reason_for_clang};
 pub use line::{Input, Item, Language, Line, Opt, Options, QUIET_END, QUIET_START, Scope, merge_quiet};
-pub use table::{Effect, Route};
+pub use table::{Effect, Id, Route};

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap_lex::OsStrExt as _;
 
 use super::line::{Input, Item, Line, Opt, Scope};
-use super::table::{self, Effect, Route, Shape};
+use super::table::{self, Effect, Id, Route, Shape};
 use crate::text::concat_os;
 
 impl Line {
@@ -28,13 +28,15 @@ impl Line {
                 continue;
             }
             let opt = parse_option(word, &mut || words.pop_front())?;
-            match &*opt.name {
-                "-x" => named_language = Some(opt.value.clone()).filter(|language| language != "none"),
-                "--start-no-unused-arguments" | "--end-no-unused-arguments" => {
-                    quiet = opt.name.starts_with("--start");
+            match opt.id {
+                Id::Language => {
+                    named_language = Some(opt.value.clone()).filter(|language| language != "none")
+                }
+                Id::QuietStart | Id::QuietEnd => {
+                    quiet = opt.id == Id::QuietStart;
                     continue;
                 }
-                "-Wp," => {
+                Id::Wp => {
                     if let Some(plain) = depfile_options(&opt.value) {
                         plain.into_iter().rev().for_each(|word| words.push_front(word));
                         continue;
@@ -42,7 +44,7 @@ impl Line {
                 }
                 _ => {}
             }
-            let opt = if opt.name == "-Xarch_" { for_one_side(opt, &mut words)? } else { opt };
+            let opt = if opt.id == Id::Xarch { for_one_side(opt, &mut words)? } else { opt };
             items.push(Item::Opt(Opt { quiet, ..opt }));
         }
         Ok(Self { items })
@@ -66,6 +68,7 @@ impl Line {
 
 fn parse_option(word: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> Result<Opt> {
     let mut opt = Opt {
+        id: Id::Other,
         name: word.to_string_lossy().into_owned().into(),
         value: OsString::new(),
         words: vec![word.clone()],
@@ -83,7 +86,8 @@ fn parse_option(word: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> R
         );
         return Ok(opt);
     };
-    (opt.name, opt.route, opt.effect) = (spelling.name.into(), spelling.row.route, spelling.row.effect);
+    (opt.id, opt.name, opt.route, opt.effect) =
+        (spelling.id, spelling.name.into(), spelling.row.route, spelling.row.effect);
     opt.value = word.strip_prefix(spelling.text).unwrap_or_default().to_owned();
     let following = match spelling.row.shape {
         Shape::Flag | Shape::Joined => 0,
@@ -110,7 +114,7 @@ fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
     let is_for_a_compile = match opt.route {
         Route::Clang | Route::Device | Route::Link | Route::Whole(_) => inner.starts_with("-"),
         Route::Own => is_feature,
-        Route::Driver => opt.name == "-Xoffload-linker" || opt.effect == Effect::Messages,
+        Route::Driver => opt.id == Id::XoffloadLinker || opt.effect == Effect::Messages,
     };
     ensure!(
         is_for_a_compile,
@@ -149,7 +153,7 @@ mod tests {
             parse("-I inc -o out.o -MF d -Xclang -load -Xclang p.so -segaddr a b k.hip -- -c").unwrap();
         let inputs: Vec<_> = line.inputs().map(|input| input.path.to_str().unwrap()).collect();
         assert_eq!(inputs, ["k.hip", "-c"]);
-        assert_eq!(line.options().last("-o").unwrap().value, "out.o");
+        assert_eq!(line.options().last(Id::Output).unwrap().value, "out.o");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! An option that is not here is taken for one word, and goes to every clang call unchanged.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 
 use clap_lex::OsStrExt as _;
@@ -59,7 +60,9 @@ pub struct Row {
     pub shape: Shape,
     pub route: Route,
     pub effect: Effect,
-    /// Separated by blanks. `alias>name` is another spelling of `name`.
+    /// The options that hipdrv asks for.
+    ids: &'static [Id],
+    /// The others, separated by blanks. `alias>name` is another spelling of `name`.
     names: &'static str,
 }
 
@@ -67,8 +70,29 @@ use Effect::*;
 use Route::*;
 use Shape::*;
 
-const fn row(shape: Shape, route: Route, effect: Effect, names: &'static str) -> Row {
-    Row { shape, route, effect, names }
+/// Defines the rows, and from them `Id`, so that no id is without a row.
+macro_rules! table {
+    ($(row($shape:expr, $route:expr, $effect:expr, [$($id:ident $name:literal),*], $names:literal),)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Id {
+            $($($id,)*)*
+            /// Any option that hipdrv never asks for.
+            Other,
+        }
+
+        impl Id {
+            /// The usual spelling.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $($(Self::$id => $name,)*)*
+                    Self::Other => "",
+                }
+            }
+        }
+
+        const ROWS: &[Row] =
+            &[$(Row { shape: $shape, route: $route, effect: $effect, ids: &[$(Id::$id),*], names: $names }),*];
+    };
 }
 
 const QUERY: Route = Whole("it asks clang about itself");
@@ -77,165 +101,209 @@ const RECORDED: Route = Whole("it records clang's own command line in the output
 const OTHER_DRIVER: Route = Whole("it changes how clang's driver works");
 const OTHER_OFFLOAD: Route = Whole("it asks for another kind of offloading");
 
-#[rustfmt::skip]
-const ROWS: &[Row] = &[
+table! {
     // Phases, sides and outputs.
-    row(Flag, Driver, Text, "-c --compile>-c -S --assemble>-S -E --preprocess>-E -fsyntax-only -emit-llvm -### \
-        -v --verbose>-v --offload-host-only --cuda-host-only>--offload-host-only --offload-device-only \
-        --cuda-device-only>--offload-device-only --offload-host-device \
-        --cuda-compile-host-device>--offload-host-device --gpu-bundle-output --no-gpu-bundle-output \
-        -fhip-emit-relocatable -fno-hip-emit-relocatable -fgpu-rdc -fcuda-rdc>-fgpu-rdc -fno-gpu-rdc \
-        -fno-cuda-rdc>-fno-gpu-rdc --hip-link --emit-static-lib --offload-compress --no-offload-compress \
-        -save-temps>-save-temps= --save-temps>-save-temps= --no-default-config --start-no-unused-arguments \
-        --end-no-unused-arguments"),
-    row(Joined, Driver, Text, "--output=>-o --language=>-x -save-temps= --save-temps=>-save-temps= \
-        --offload-compression-level= -cuid= -fuse-cuid= --offload= --offload-targets=>--offload= \
-        --offload-arch= --cuda-gpu-arch=>--offload-arch= --no-offload-arch= \
-        --no-cuda-gpu-arch=>--no-offload-arch= --offload-arch-tool= --amdgpu-arch-tool=>--offload-arch-tool= \
-        --config= --config-user-dir= --config-system-dir= -flto-partitions= --rocm-path="),
-    row(JoinedOrNext, Driver, Text, "-o -x -MF -MT -MQ -MJ"),
-    row(Next, Driver, Text, "--output>-o --language>-x --config>--config= --serialize-diagnostics \
-        -serialize-diagnostics>--serialize-diagnostics -dumpdir"),
-    row(JoinedAndNext, Driver, Text, "-Xarch_ -Xoffload-linker"),
-    row(Flag, Driver, Text, "-M --dependencies>-M -MM --user-dependencies>-MM -MD --write-dependencies>-MD -MMD \
-        --write-user-dependencies>-MMD -MP"),
-    row(Flag, Driver, Messages, "-fcolor-diagnostics -fdiagnostics-color>-fcolor-diagnostics \
-        -fdiagnostics-color=always>-fcolor-diagnostics -fno-color-diagnostics \
-        -fno-diagnostics-color>-fno-color-diagnostics -fdiagnostics-color=never>-fno-color-diagnostics \
-        -fdiagnostics-color=auto"),
+    row(Flag, Driver, Text, [Compile "-c", Assemble "-S", Preprocess "-E", SyntaxOnly "-fsyntax-only",
+        EmitLlvm "-emit-llvm", PrintJobs "-###", Verbose "-v", HostOnly "--offload-host-only",
+        DeviceOnly "--offload-device-only", HostAndDevice "--offload-host-device",
+        BundleOutput "--gpu-bundle-output", NoBundleOutput "--no-gpu-bundle-output",
+        EmitRelocatable "-fhip-emit-relocatable", NoEmitRelocatable "-fno-hip-emit-relocatable",
+        Rdc "-fgpu-rdc", NoRdc "-fno-gpu-rdc", HipLink "--hip-link", EmitStaticLib "--emit-static-lib",
+        Compress "--offload-compress", NoCompress "--no-offload-compress",
+        NoDefaultConfig "--no-default-config", QuietStart "--start-no-unused-arguments",
+        QuietEnd "--end-no-unused-arguments"],
+        "--compile>-c --assemble>-S --preprocess>-E --verbose>-v --cuda-host-only>--offload-host-only \
+        --cuda-device-only>--offload-device-only --cuda-compile-host-device>--offload-host-device \
+        -fcuda-rdc>-fgpu-rdc -fno-cuda-rdc>-fno-gpu-rdc -save-temps>-save-temps= --save-temps>-save-temps="),
+    row(Joined, Driver, Text, [SaveTemps "-save-temps=", CompressionLevel "--offload-compression-level=",
+        Cuid "-cuid=", UseCuid "-fuse-cuid=", Offload "--offload=", OffloadArch "--offload-arch=",
+        NoOffloadArch "--no-offload-arch=", OffloadArchTool "--offload-arch-tool=", Config "--config=",
+        ConfigUserDir "--config-user-dir=", ConfigSystemDir "--config-system-dir=",
+        LtoPartitions "-flto-partitions=", RocmPath "--rocm-path="],
+        "--output=>-o --language=>-x --save-temps=>-save-temps= --offload-targets=>--offload= \
+        --cuda-gpu-arch=>--offload-arch= --no-cuda-gpu-arch=>--no-offload-arch= \
+        --amdgpu-arch-tool=>--offload-arch-tool="),
+    row(JoinedOrNext, Driver, Text, [Output "-o", Language "-x", DepfileName "-MF", DepfileTarget "-MT",
+        DepfileQuotedTarget "-MQ", CompilationDatabase "-MJ"], ""),
+    row(Next, Driver, Text, [SerializeDiagnostics "--serialize-diagnostics", DumpDir "-dumpdir"],
+        "--output>-o --language>-x --config>--config= -serialize-diagnostics>--serialize-diagnostics"),
+    row(JoinedAndNext, Driver, Text, [Xarch "-Xarch_", XoffloadLinker "-Xoffload-linker"], ""),
+    row(Flag, Driver, Text, [Dependencies "-M", UserDependencies "-MM", WriteDependencies "-MD",
+        WriteUserDependencies "-MMD", PhonyTargets "-MP"],
+        "--dependencies>-M --user-dependencies>-MM --write-dependencies>-MD --write-user-dependencies>-MMD"),
+    row(Flag, Driver, Messages, [Color "-fcolor-diagnostics", NoColor "-fno-color-diagnostics",
+        AutoColor "-fdiagnostics-color=auto"],
+        "-fdiagnostics-color>-fcolor-diagnostics -fdiagnostics-color=always>-fcolor-diagnostics \
+        -fno-diagnostics-color>-fno-color-diagnostics -fdiagnostics-color=never>-fno-color-diagnostics"),
 
-    row(Flag, Own, Text, "--genco -mxnack -mno-xnack -msram-ecc -mno-sram-ecc"),
-    row(Joined, Own, Text, "-parallel-jobs= --offload-jobs=>-parallel-jobs= --hipdrv-print="),
-    // Hipcc's own. They would pass for `-u` otherwise.
-    row(Flag, Clang, Unknown, "-use-staticlib -use-sharedlib -use_fast_math"),
+    row(Flag, Own, Text, [Genco "--genco", Xnack "-mxnack", NoXnack "-mno-xnack", SramEcc "-msram-ecc",
+        NoSramEcc "-mno-sram-ecc"], ""),
+    row(Joined, Own, Text, [ParallelJobs "-parallel-jobs=", PrintForm "--hipdrv-print="],
+        "--offload-jobs=>-parallel-jobs="),
+    // Hipcc's own.
+    row(Flag, Clang, Unknown, [UseStaticLib "-use-staticlib", UseSharedLib "-use-sharedlib",
+        UseFastMath "-use_fast_math", ShortVersion "--short-version", CxxFlags "--cxxflags",
+        LdFlags "--ldflags", FunctionCalls "--hipcc-func-supp", NoFunctionCalls "--hipcc-no-func-supp"], ""),
+    row(Joined, Clang, Unknown, [HipccVerbose "--hipcc-verbose="], ""),
 
     // Headers and macros.
-    row(JoinedOrNext, Clang, Text, "-D -U -I -iquote -isystem -idirafter"),
-    row(Next, Clang, Text, "--define-macro>-D --undefine-macro>-U --include-directory>-I \
+    row(JoinedOrNext, Clang, Text, [Define "-D", Undefine "-U", IncludeDir "-I", QuoteDir "-iquote",
+        SystemDir "-isystem", AfterDir "-idirafter"], ""),
+    row(Next, Clang, Text, [], "--define-macro>-D --undefine-macro>-U --include-directory>-I \
         --include-directory-after>-idirafter"),
-    row(Joined, Clang, Text, "--define-macro=>-D --undefine-macro=>-U --include-directory=>-I \
+    row(Joined, Clang, Text, [], "--define-macro=>-D --undefine-macro=>-U --include-directory=>-I \
         --include-directory-after=>-idirafter"),
-    row(JoinedOrNext, Clang, Headers, "-include -imacros -isysroot -cxx-isystem -stdlib++-isystem -isystem-after"),
-    row(Next, Clang, Headers, "--include>-include --imacros>-imacros --sysroot>--sysroot= -include-pch \
+    row(JoinedOrNext, Clang, Headers, [Include "-include", IncludeMacros "-imacros",
+        HeaderSysroot "-isysroot"], "-cxx-isystem -stdlib++-isystem -isystem-after"),
+    row(Next, Clang, Headers, [], "--include>-include --imacros>-imacros --sysroot>--sysroot= -include-pch \
         --system-header-prefix --no-system-header-prefix -imultilib"),
-    row(Joined, Clang, Headers, "--include=>-include --imacros=>-imacros --sysroot= --system-header-prefix= \
-        --no-system-header-prefix= -finput-charset="),
-    row(Flag, Clang, Headers, "-undef -nostdinc -nostdinc++ -nostdlibinc -nobuiltininc -trigraphs -ansi \
+    row(Joined, Clang, Headers, [Sysroot "--sysroot="],
+        "--include=>-include --imacros=>-imacros --system-header-prefix= --no-system-header-prefix= \
+        -finput-charset="),
+    row(Flag, Clang, Headers, [], "-undef -nostdinc -nostdinc++ -nostdlibinc -nobuiltininc -trigraphs -ansi \
         -fdebug-macro -g3 -ggdb3 -Wsystem-headers"),
-    row(JoinedOrNext, Clang, HiddenInput, "-F -iframework -iframeworkwithsysroot -iprefix -iwithprefix \
+    row(JoinedOrNext, Clang, HiddenInput, [], "-F -iframework -iframeworkwithsysroot -iprefix -iwithprefix \
         -iwithprefixbefore -iwithsysroot -ivfsoverlay -vfsoverlay --vfsoverlay -iapinotes-modules -B"),
-    row(Flag, Clang, HiddenInput, "-fmodules -fcxx-modules -fimplicit-module-maps -fbuiltin-module-map \
+    row(Flag, Clang, HiddenInput, [], "-fmodules -fcxx-modules -fimplicit-module-maps -fbuiltin-module-map \
         -fmodule-output -fmodule-header -fapinotes -fapinotes-modules -fms-compatibility -fno-integrated-as \
         -I- -MG -fdepfile-entry"),
 
     // Options whose text is all that counts.
-    row(Flag, Clang, Text, "-w -pedantic -pedantic-errors -pthread -pipe -nogpuinc -nocudainc>-nogpuinc \
-        --no-offload-inc>-nogpuinc -nogpulib -nocudalib>-nogpulib --no-offloadlib>-nogpulib -nohipwrapperinc \
-        --no-offload-new-driver -Qunused-arguments -Qn -Qy -pg -P -C -CC -dM -dD -no-canonical-prefixes \
+    row(Flag, Clang, Text, [NoWarnings "-w", NoGpuInc "-nogpuinc", NoGpuLib "-nogpulib",
+        NoHipWrapperInc "-nohipwrapperinc", NoNewDriver "--no-offload-new-driver",
+        QuietUnused "-Qunused-arguments", NoSplitDwarf "-gno-split-dwarf", NoLto "-fno-lto",
+        NoOffloadLto "-fno-offload-lto", NoTestCoverage "-fno-test-coverage",
+        NoProfileArcs "-fno-profile-arcs", NoOptimizationRecord "-fno-save-optimization-record",
+        RelaxAll "-mrelax-all", NoRelaxAll "-mno-relax-all", M32 "-m32",
+        FunctionSections "-ffunction-sections", NoFunctionSections "-fno-function-sections",
+        DataSections "-fdata-sections", NoDataSections "-fno-data-sections"],
+        "-pedantic -pedantic-errors -pthread -pipe -nocudainc>-nogpuinc --no-offload-inc>-nogpuinc \
+        -nocudalib>-nogpulib --no-offloadlib>-nogpulib -Qn -Qy -pg -P -C -CC -dM -dD -no-canonical-prefixes \
         --optimize>-O --debug>-g -flto>-flto= -foffload-lto>-foffload-lto= -gz>-gz= \
-        -gsplit-dwarf>-gsplit-dwarf= -gno-split-dwarf --no-warnings>-w --no-cuda-version-check"),
-    row(Joined, Clang, Text, "-O --optimize=>-O -g -gz= -gsplit-dwarf= -std= --std=>-std= -stdlib= \
-        --stdlib=>-stdlib= --target= --gcc-toolchain= --gcc-install-dir= --gcc-triple= -march= -mcpu= -mtune= \
-        -mabi= -mcmodel= -mfpmath= -masm= -mprefer-vector-width= -mtls-dialect= -mbranch-protection= \
-        -mprintf-kind= -mcode-object-version= --gpu-max-threads-per-block= -fgpu-default-stream= \
-        -fgpu-inline-threshold= --hip-path= --hip-version= --rocm-device-lib-path= \
-        --hip-device-lib-path=>--rocm-device-lib-path= --hip-device-lib= -flto= -flto-jobs= -foffload-lto= \
-        -fvisibility= -ffp-contract= -ffp-model= -ffp-exception-behavior= -ffp-eval-method= \
-        -fdenormal-fp-math= -fdenormal-fp-math-f32= -fcomplex-arithmetic= -fexcess-precision= -fsanitize= \
-        -fno-sanitize= -fsanitize-recover= -fno-sanitize-recover= -fsanitize-trap= -fno-sanitize-trap= \
-        -fsanitize-coverage= -fsanitize-address-use-after-return= -fcf-protection= -ftls-model= \
-        -ftrivial-auto-var-init= -fzero-call-used-regs= -fclang-abi-compat= -fgnuc-version= -fopenmp= \
-        -fdebug-prefix-map= -ffile-prefix-map= -fmacro-prefix-map= -fcoverage-prefix-map= \
-        -fdebug-compilation-dir= -ffile-compilation-dir= -fcoverage-compilation-dir= -frandom-seed= \
-        -fprofile-generate= -fprofile-instr-generate= -fprofile-update= -fexec-charset= -fveclib= \
-        -flax-vector-conversions= -fcrash-diagnostics= -fcrash-diagnostics-dir= -fembed-bitcode= \
-        --driver-mode= -Rpass= -Rpass-missed= -Rpass-analysis= --param="),
-    row(Next, Clang, Text, "-target>--target= --std>-std= --stdlib>-stdlib= --param -resource-dir \
-        -fdebug-compilation-dir>-fdebug-compilation-dir= -mthread-model -meabi -ftrapv-handler -fnew-alignment"),
-    row(Joined, Clang, Messages, "-W -R -fdiagnostics- -fno-diagnostics- -fmessage-length= -ferror-limit= \
-        -fshow-overloads="),
-    row(Flag, Device, Text, "-mcumode -mno-cumode -mwavefrontsize64 -mno-wavefrontsize64 -mtgsplit -mno-tgsplit \
-        -mamdgpu-precise-memory-op -mno-amdgpu-precise-memory-op"),
+        -gsplit-dwarf>-gsplit-dwarf= --no-warnings>-w --no-cuda-version-check"),
+    row(Joined, Clang, Text, [Optimize "-O", Debug "-g", CompressDebug "-gz=", SplitDwarf "-gsplit-dwarf=",
+        Std "-std=", Target "--target=", Arch "-march=", Cpu "-mcpu=", Tune "-mtune=",
+        CodeObjectVersion "-mcode-object-version=", HipPath "--hip-path=",
+        DeviceLibPath "--rocm-device-lib-path=", Lto "-flto=", LtoJobs "-flto-jobs=",
+        OffloadLto "-foffload-lto=", Sanitize "-fsanitize=", DebugPrefixMap "-fdebug-prefix-map=",
+        FilePrefixMap "-ffile-prefix-map=", MacroPrefixMap "-fmacro-prefix-map=",
+        CoveragePrefixMap "-fcoverage-prefix-map=", DebugCompilationDir "-fdebug-compilation-dir=",
+        FileCompilationDir "-ffile-compilation-dir=", CoverageCompilationDir "-fcoverage-compilation-dir=",
+        DriverMode "--driver-mode=", PassRemarks "-Rpass=", MissedRemarks "-Rpass-missed=",
+        AnalysisRemarks "-Rpass-analysis="],
+        "--optimize=>-O --std=>-std= -stdlib= --stdlib=>-stdlib= --gcc-toolchain= --gcc-install-dir= \
+        --gcc-triple= -mabi= -mcmodel= -mfpmath= -masm= -mprefer-vector-width= -mtls-dialect= \
+        -mbranch-protection= -mprintf-kind= --gpu-max-threads-per-block= -fgpu-default-stream= \
+        -fgpu-inline-threshold= --hip-version= --hip-device-lib-path=>--rocm-device-lib-path= \
+        --hip-device-lib= -fvisibility= -ffp-contract= -ffp-model= -ffp-exception-behavior= \
+        -ffp-eval-method= -fdenormal-fp-math= -fdenormal-fp-math-f32= -fcomplex-arithmetic= \
+        -fexcess-precision= -fno-sanitize= -fsanitize-recover= -fno-sanitize-recover= -fsanitize-trap= \
+        -fno-sanitize-trap= -fsanitize-coverage= -fsanitize-address-use-after-return= -fcf-protection= \
+        -ftls-model= -ftrivial-auto-var-init= -fzero-call-used-regs= -fclang-abi-compat= -fgnuc-version= \
+        -fopenmp= -frandom-seed= -fprofile-generate= -fprofile-instr-generate= -fprofile-update= \
+        -fexec-charset= -fveclib= -flax-vector-conversions= -fcrash-diagnostics= -fcrash-diagnostics-dir= \
+        -fembed-bitcode= --param="),
+    row(Next, Clang, Text, [], "-target>--target= --std>-std= --stdlib>-stdlib= --param -resource-dir \
+        -fdebug-compilation-dir>-fdebug-compilation-dir= -mthread-model -meabi -ftrapv-handler \
+        -fnew-alignment"),
+    row(Joined, Clang, Messages, [Warning "-W"],
+        "-R -fdiagnostics- -fno-diagnostics- -fmessage-length= -ferror-limit= -fshow-overloads="),
+    row(Flag, Device, Text, [CuMode "-mcumode", NoCuMode "-mno-cumode", Wave64 "-mwavefrontsize64",
+        NoWave64 "-mno-wavefrontsize64", TgSplit "-mtgsplit", NoTgSplit "-mno-tgsplit",
+        PreciseMemory "-mamdgpu-precise-memory-op", NoPreciseMemory "-mno-amdgpu-precise-memory-op"], ""),
 
-    row(Joined, Clang, File, "-fplugin= -fpass-plugin= -fprofile-use= -fprofile-instr-use= -fprofile-sample-use= \
-        -fauto-profile=>-fprofile-sample-use= -fprofile-list= -fprofile-remapping-file= -fsanitize-ignorelist= \
-        -fsanitize-blacklist= -fsanitize-system-ignorelist= -fsanitize-coverage-allowlist= \
-        -fsanitize-coverage-ignorelist= -fxray-attr-list= -fmemory-profile-use= --gpu-instrument-lib= \
-        --warning-suppression-mappings="),
-    row(Next, Clang, Inner, "-mllvm -Xclang -Xpreprocessor -Xassembler"),
-    row(Joined, Clang, Inner, "-mllvm=>-mllvm -Xclang=>-Xclang -Wp, -Wa,"),
+    row(Joined, Clang, File, [Plugin "-fplugin=", PassPlugin "-fpass-plugin=",
+        SampleProfile "-fprofile-sample-use="],
+        "-fprofile-use= -fprofile-instr-use= -fauto-profile=>-fprofile-sample-use= -fprofile-list= \
+        -fprofile-remapping-file= -fsanitize-ignorelist= -fsanitize-blacklist= \
+        -fsanitize-system-ignorelist= -fsanitize-coverage-allowlist= -fsanitize-coverage-ignorelist= \
+        -fxray-attr-list= -fmemory-profile-use= --gpu-instrument-lib= --warning-suppression-mappings="),
+    row(Next, Clang, Inner, [Mllvm "-mllvm", Xclang "-Xclang"], "-Xpreprocessor -Xassembler"),
+    row(Joined, Clang, Inner, [Wp "-Wp,"], "-mllvm=>-mllvm -Xclang=>-Xclang -Wa,"),
 
-    row(Flag, Clang, SideOutput, "--coverage -coverage>--coverage -ftest-coverage -fprofile-arcs -fstack-usage \
-        -fsave-optimization-record>-fsave-optimization-record= -ftime-report -ftime-trace>-ftime-trace= \
-        -fproc-stat-report -H"),
-    row(Joined, Clang, SideOutput, "-fsave-optimization-record= -foptimization-record-file= \
-        -foptimization-record-passes= -ftime-trace= -fprofile-dir= -fproc-stat-report="),
+    row(Flag, Clang, SideOutput, [Coverage "--coverage", TestCoverage "-ftest-coverage",
+        ProfileArcs "-fprofile-arcs", StackUsage "-fstack-usage"],
+        "-coverage>--coverage -fsave-optimization-record>-fsave-optimization-record= -ftime-report \
+        -ftime-trace>-ftime-trace= -fproc-stat-report -H"),
+    row(Joined, Clang, SideOutput, [OptimizationRecord "-fsave-optimization-record=",
+        OptimizationRecordFile "-foptimization-record-file=",
+        OptimizationRecordPasses "-foptimization-record-passes=", TimeTrace "-ftime-trace=",
+        ProfileDir "-fprofile-dir="], "-fproc-stat-report="),
 
     // The host link.
-    row(JoinedOrNext, Link, Text, "-l -L -T -Tbss -Tdata -Ttext -u -b"),
-    row(Next, Link, Text, "-Xlinker --for-linker>-Xlinker --force-link>-u --library-directory>-L -e -z -rpath \
-        --rtlib>--rtlib="),
-    row(Joined, Link, Text, "-Wl, --for-linker=>-Xlinker --force-link=>-u --library-directory=>-L -fuse-ld= \
-        --ld-path= --rtlib= -rtlib=>--rtlib= --unwindlib= -unwindlib=>--unwindlib="),
-    row(Flag, Link, Text, "-shared --shared>-shared -static --static>-static -static-pie -pie -no-pie -r -s \
-        -rdynamic -nostdlib -nostdlib++ -nostartfiles -nodefaultlibs -nolibc -static-libgcc -shared-libgcc \
-        -static-libstdc++ -static-libsan -shared-libsan -shared-libasan -no-hip-rt --no-undefined \
-        -frtlib-add-rpath -fno-rtlib-add-rpath --offload-add-rpath --no-offload-add-rpath"),
+    row(JoinedOrNext, Link, Text, [Library "-l", LibraryDir "-L", UndefinedSymbol "-u"],
+        "-T -Tbss -Tdata -Ttext -b"),
+    row(Next, Link, Text, [Xlinker "-Xlinker", Entry "-e"],
+        "--for-linker>-Xlinker --force-link>-u --library-directory>-L -z -rpath --rtlib>--rtlib="),
+    row(Joined, Link, Text, [Wl "-Wl,"],
+        "--for-linker=>-Xlinker --force-link=>-u --library-directory=>-L -fuse-ld= --ld-path= --rtlib= \
+        -rtlib=>--rtlib= --unwindlib= -unwindlib=>--unwindlib="),
+    row(Flag, Link, Text, [Shared "-shared", Static "-static", StaticPie "-static-pie", PartialLink "-r"],
+        "--shared>-shared --static>-static -pie -no-pie -s -rdynamic -nostdlib -nostdlib++ -nostartfiles \
+        -nodefaultlibs -nolibc -static-libgcc -shared-libgcc -static-libstdc++ -static-libsan \
+        -shared-libsan -shared-libasan -no-hip-rt --no-undefined -frtlib-add-rpath -fno-rtlib-add-rpath \
+        --offload-add-rpath --no-offload-add-rpath"),
 
     // Lines that hipdrv does not plan.
-    row(Flag, QUERY, Unknown, "--version -dumpversion -dumpmachine -help --help>-help --help-hidden \
-        -ccc-print-phases -ccc-print-bindings -fdriver-only"),
-    row(Joined, QUERY, Unknown, "-print- --print- --autocomplete="),
-    row(Next, QUERY, Unknown, "--print-file-name --print-prog-name"),
-    row(Flag, OTHER_PHASE, Unknown, "--analyze --precompile -emit-ast -emit-cir -emit-interface-stubs \
+    row(Flag, QUERY, Unknown, [Version "--version"],
+        "-dumpversion -dumpmachine -help --help>-help --help-hidden -ccc-print-phases -ccc-print-bindings \
+        -fdriver-only"),
+    row(Joined, QUERY, Unknown, [], "-print- --print- --autocomplete="),
+    row(Next, QUERY, Unknown, [], "--print-file-name --print-prog-name"),
+    row(Flag, OTHER_PHASE, Unknown, [], "--analyze --precompile -emit-ast -emit-cir -emit-interface-stubs \
         -extract-api -module-file-info -verify-pch -rewrite-objc -rewrite-legacy-objc --migrate"),
-    row(Flag, RECORDED, Unknown, "-frecord-command-line -frecord-gcc-switches>-frecord-command-line \
+    row(Flag, RECORDED, Unknown, [], "-frecord-command-line -frecord-gcc-switches>-frecord-command-line \
         -grecord-command-line -grecord-gcc-switches>-grecord-command-line"),
-    row(Flag, OTHER_OFFLOAD, Unknown, "--offload-new-driver --offload-link --hipstdpar -fsycl -foffload-via-llvm"),
-    row(Joined, OTHER_OFFLOAD, Unknown, "-fopenmp-targets="),
-    row(Joined, OTHER_DRIVER, Unknown, "-cc1 -working-directory= --rsp-quoting=windows -save-stats --save-stats \
-        -gen-reproducer -fthinlto-index="),
-    row(Next, OTHER_DRIVER, Unknown, "-working-directory -ccc-install-dir -ccc-gcc-name -gen-cdb-fragment-path \
-        -dependency-file -dependency-dot"),
+    row(Flag, OTHER_OFFLOAD, Unknown, [NewDriver "--offload-new-driver"],
+        "--offload-link --hipstdpar -fsycl -foffload-via-llvm"),
+    row(Joined, OTHER_OFFLOAD, Unknown, [OpenMpTargets "-fopenmp-targets="], ""),
+    row(Joined, OTHER_DRIVER, Unknown, [Cc1 "-cc1"],
+        "-working-directory= --rsp-quoting=windows -save-stats --save-stats -gen-reproducer \
+        -fthinlto-index="),
+    row(Next, OTHER_DRIVER, Unknown, [], "-working-directory -ccc-install-dir -ccc-gcc-name \
+        -gen-cdb-fragment-path -dependency-file -dependency-dot"),
 
     // The rest of clang's options with a separate value, so that no value is taken for an input.
-    row(Next, Clang, Unknown, "-alias_list -allowable_client -arch -arch_only -arcmt-migrate-report-output \
-        --assert --bootclasspath -bundle_loader -ccc-arcmt-migrate -ccc-objcmt-migrate --CLASSPATH --classpath \
-        -darwin-target-variant -darwin-target-variant-triple --dyld-prefix -dylib_file --encoding \
-        -exported_symbols_list --extdirs -fexperimental-openacc-macro-override -filelist \
-        -fmodule-implementation-of -fmodules-user-build-path -force_load -framework -gcc-toolchain -hlsl-entry \
-        -image_base --include-prefix --include-with-prefix --include-with-prefix-after \
-        --include-with-prefix-before -init -install_name -lazy_framework -lazy_library --mhwdiv -mmlir \
-        -module-dependency-dir -multiply_defined -multiply_defined_unused -object-file-name \
-        --output-class-directory --prefix -read_only_relocs -reexport_framework --resource -seg_addr_table \
-        -seg_addr_table_filename -segs_read_only_addr -segs_read_write_addr -specs --specs -umbrella \
-        -unexported_symbols_list -validator-version -weak_framework -weak_library -weak_reference_mismatches \
-        -Xanalyzer -Xclangas -Xcuda-fatbinary -Xcuda-ptxas -Xmicrosoft-visualc-tools-root \
-        -Xmicrosoft-visualc-tools-version -Xmicrosoft-windows-sdk-root -Xmicrosoft-windows-sdk-version \
-        -Xmicrosoft-windows-sys-root -Xopenmp-target -Zlinker-input"),
-    row(JoinedOrNext, Clang, Unknown, "-A -G -V --analyzer-output -client_name -compatibility_version \
+    row(Next, Clang, Unknown, [], "-alias_list -allowable_client -arch -arch_only \
+        -arcmt-migrate-report-output --assert --bootclasspath -bundle_loader -ccc-arcmt-migrate \
+        -ccc-objcmt-migrate --CLASSPATH --classpath -darwin-target-variant -darwin-target-variant-triple \
+        --dyld-prefix -dylib_file --encoding -exported_symbols_list --extdirs \
+        -fexperimental-openacc-macro-override -filelist -fmodule-implementation-of \
+        -fmodules-user-build-path -force_load -framework -gcc-toolchain -hlsl-entry -image_base \
+        --include-prefix --include-with-prefix --include-with-prefix-after --include-with-prefix-before \
+        -init -install_name -lazy_framework -lazy_library --mhwdiv -mmlir -module-dependency-dir \
+        -multiply_defined -multiply_defined_unused -object-file-name --output-class-directory --prefix \
+        -read_only_relocs -reexport_framework --resource -seg_addr_table -seg_addr_table_filename \
+        -segs_read_only_addr -segs_read_write_addr -specs --specs -umbrella -unexported_symbols_list \
+        -validator-version -weak_framework -weak_library -weak_reference_mismatches -Xanalyzer -Xclangas \
+        -Xcuda-fatbinary -Xcuda-ptxas -Xmicrosoft-visualc-tools-root -Xmicrosoft-visualc-tools-version \
+        -Xmicrosoft-windows-sdk-root -Xmicrosoft-windows-sdk-version -Xmicrosoft-windows-sys-root \
+        -Xopenmp-target -Zlinker-input"),
+    row(JoinedOrNext, Clang, Unknown, [], "-A -G -V --analyzer-output -client_name -compatibility_version \
         -current_version -dsym-dir -dylinker_install_name -interface-stub-version= -pagezero_size \
         -reexport_library -seg1addr -sub_library -sub_umbrella -undefined -fxray-instruction-threshold"),
-    row(JoinedAndNext, Clang, Unknown, "-Xopenmp-target="),
-    row(Joined, Clang, Unknown, "-objcmt- -object-file-name= -ObjC"),
-    row(Several(2), Clang, Unknown, "-sectobjectsymbols -segaddr"),
-    row(Several(3), Clang, Unknown, "-sectalign -sectcreate -sectorder -segcreate -segprot"),
-];
+    row(JoinedAndNext, Clang, Unknown, [], "-Xopenmp-target="),
+    row(Joined, Clang, Unknown, [], "-objcmt- -object-file-name= -ObjC"),
+    row(Several(2), Clang, Unknown, [], "-sectobjectsymbols -segaddr"),
+    row(Several(3), Clang, Unknown, [], "-sectalign -sectcreate -sectorder -segcreate -segprot"),
+}
 
 /// One way to write an option.
 #[derive(Clone, Copy)]
 pub struct Spelling {
     pub text: &'static str,
     pub name: &'static str,
+    pub id: Id,
     pub row: &'static Row,
 }
 
 /// Sorted by text.
 static SPELLINGS: std::sync::LazyLock<Vec<Spelling>> = std::sync::LazyLock::new(|| {
+    let ids: &HashMap<&str, Id> = &ROWS.iter().flat_map(|row| row.ids).map(|&id| (id.name(), id)).collect();
     let of_row = |row: &'static Row| {
-        row.names.split_ascii_whitespace().map(move |entry| {
+        row.ids.iter().map(|id| id.name()).chain(row.names.split_ascii_whitespace()).map(move |entry| {
             let (text, name) = entry.split_once('>').unwrap_or((entry, entry));
-            Spelling { text, name, row }
+            Spelling { text, name, id: ids.get(name).copied().unwrap_or(Id::Other), row }
         })
     };
     let mut all: Vec<Spelling> = ROWS.iter().flat_map(of_row).collect();

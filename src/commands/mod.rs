@@ -10,7 +10,6 @@ mod help;
 mod inspect;
 mod json;
 mod report;
-mod steps;
 mod table;
 
 use std::ffi::OsString;

@@ -90,6 +90,7 @@ fn plan_line(text: &[u8]) -> Result<String> {
         tools: &AnyToolchain,
         current_folder: "/base/build".into(),
         base_folder: None,
+        named_folders: Vec::new(),
         stderr_is_terminal: false,
         seed: 0,
         words: &words,

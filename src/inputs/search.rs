@@ -12,7 +12,7 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 
 use super::{Contents, LinkFile, LinkInputs};
-use crate::args::{Item, Language, Line, Route, Scope, response};
+use crate::args::{Id, Item, Language, Line, Route, Scope, response};
 use crate::text::{concat_os, os};
 
 /// Linker options whose next word is not an input, though it may name a file.
@@ -73,7 +73,7 @@ pub fn search(line: &Line, default_folders: &[PathBuf]) -> Result<LinkInputs> {
         }
     }
     search.folders.extend_from_slice(default_folders);
-    search.mode.only_static = line.options().last_of(&["-static", "-static-pie", "-r"]).is_some();
+    search.mode.only_static = line.options().last_of(&[Id::Static, Id::StaticPie, Id::PartialLink]).is_some();
     search.found.roots.push("main".into());
     let mut saved = Vec::new();
     for (item, words, meaning) in meanings {
@@ -104,10 +104,12 @@ fn linker_words(line: &Line) -> Result<Vec<(usize, OsString)>> {
             Item::Input(input) if input.language() == Language::Linker => {
                 vec![crate::text::as_operand(&input.path).into()]
             }
-            Item::Opt(opt) if opt.route == Route::Link && opt.scope != Scope::Device => match &*opt.name {
-                "-Wl," => response::expand(opt.value.split(",").map(OsStr::to_owned))?,
-                "-Xlinker" => response::expand([opt.value.clone()])?,
-                "-l" | "-L" | "-u" | "-e" => vec![opt.name.to_string().into(), opt.value.clone()],
+            Item::Opt(opt) if opt.route == Route::Link && opt.scope != Scope::Device => match opt.id {
+                Id::Wl => response::expand(opt.value.split(",").map(OsStr::to_owned))?,
+                Id::Xlinker => response::expand([opt.value.clone()])?,
+                Id::Library | Id::LibraryDir | Id::UndefinedSymbol | Id::Entry => {
+                    vec![opt.name.to_string().into(), opt.value.clone()]
+                }
                 _ => continue,
             },
             _ => continue,

@@ -4,18 +4,21 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::FileId;
 use super::planner::Planner;
 use super::unit::Unit;
-use super::{Arg, FileId, args};
+use crate::args::Id;
+use crate::steps::{Create, Source, Step};
 
 impl Planner<'_> {
-    fn compression(&self) -> Result<Vec<Arg>> {
-        if self.options.choice("--offload-compress", "--no-offload-compress") != Some(true) {
-            return Ok(Vec::new());
+    fn bundle(&self, output: FileId, sources: Vec<Source>, may_compress: bool) -> Result<Create> {
+        let mut create = Create::new(output.into(), sources);
+        if may_compress && self.options.choice(Id::Compress, Id::NoCompress) == Some(true) {
+            let level = self.options.last(Id::CompressionLevel).and_then(|opt| opt.text().parse().ok());
+            create.compress = Some(level);
+            create.compress_version = self.request.tools.compression_version()?;
         }
-        let level = self.options.last("--offload-compression-level=").map(|opt| format!("={}", opt.text()));
-        let version = self.request.tools.compression_version()?;
-        Ok(args![format!("--compress{}", level.unwrap_or_default()), format!("--compress-version={version}")])
+        Ok(create)
     }
 
     /// The fat binary, which the runtime reads.
@@ -25,17 +28,15 @@ impl Planner<'_> {
         code_objects: &[FileId],
         output: FileId,
     ) -> Result<()> {
-        let mut words = self.compression()?;
-        words.push(format!("{}=/dev/null", self.request.facts.fat_binary_host_id).into());
+        let mut sources = vec![Source::new(self.request.facts.fat_binary_host_id.clone(), "/dev/null")];
         for (gpu, file) in self.request.gpus.iter().zip(code_objects) {
             let options = self.options_of(Some(gpu));
-            let is_old = options
-                .last("-mcode-object-version=")
-                .is_some_and(|opt| opt.value == "2" || opt.value == "3");
+            let is_old =
+                options.last(Id::CodeObjectVersion).is_some_and(|opt| opt.value == "2" || opt.value == "3");
             let kind = if is_old { "hip" } else { "hipv4" };
-            words.push(Arg::joined(&format!("{kind}-amdgcn-amd-amdhsa--{}=", gpu.id), *file));
+            sources.push(Source::new(format!("{kind}-amdgcn-amd-amdhsa--{}", gpu.id), *file));
         }
-        self.step(source, "create", output, words);
+        self.step(source, Step::Create(self.bundle(output, sources, true)?));
         Ok(())
     }
 
@@ -48,18 +49,23 @@ impl Planner<'_> {
         output: FileId,
     ) -> Result<()> {
         let facts = self.request.facts;
-        let mut words = match if host.is_some() { self.host_extension() } else { self.device_extension() } {
-            "hipi" | "cui" => args!["--text=//"],
-            "d" | "s" => args!["--text=#"],
-            "ll" => args!["--text=;"],
-            "o" => [args!["--object", "--align=1"], self.compression()?].concat(),
-            _ => [args!["--align=1"], self.compression()?].concat(),
-        };
         let ids = self.request.gpus.iter().map(|gpu| facts.device_id(&gpu.id));
         let entries =
             ids.zip(device.iter().copied()).chain(host.map(|host| (facts.host_id(&facts.triple), host)));
-        words.extend(entries.map(|(id, file)| Arg::joined(&format!("{id}="), file)));
-        self.step(unit.path(), "create", output, words);
+        let extension = if host.is_some() { self.host_extension() } else { self.device_extension() };
+        let comment = match extension {
+            "hipi" | "cui" => Some("//"),
+            "d" | "s" => Some("#"),
+            "ll" => Some(";"),
+            _ => None,
+        };
+        let sources = entries.map(|(id, file)| Source::new(id, file)).collect();
+        let mut create = self.bundle(output, sources, comment.is_none())?;
+        match comment {
+            Some(comment) => create.text = Some(comment.into()),
+            None => (create.align, create.object) = (1, extension == "o"),
+        }
+        self.step(unit.path(), Step::Create(create));
         Ok(())
     }
 }

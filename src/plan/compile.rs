@@ -8,10 +8,11 @@ use super::planner::Planner;
 use super::unit::{Unit, side_of};
 use super::{Action, Arg, Bypass, Command, Compile, FileId, Unused, args, for_front_end, reuse};
 use crate::args::{
-    Gpu, Input, Language, Opt, Options, Phase, QUIET_END, QUIET_START, Route, SaveTemps, Scope, Sides,
+    Gpu, Id, Input, Language, Opt, Options, Phase, QUIET_END, QUIET_START, Route, SaveTemps, Scope, Sides,
     merge_quiet,
 };
 use crate::formats::depfile::JOB_TARGET;
+use crate::steps::Step;
 use crate::text::{as_operand, os_words};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,7 +64,7 @@ impl<'a> Planner<'a> {
 
         let stdin = unit.input.is_stdin().then(|| self.stdin());
         let without_macros =
-            self.flags(unit.input, gpu, &options, |opt| opt.name != "-D" && opt.name != "-U");
+            self.flags(unit.input, gpu, &options, |opt| opt.id != Id::Define && opt.id != Id::Undefine);
         let reuse = match self.bypass(unit.input) {
             Some(reason) => Err(reason),
             None => reuse::of_compile(self.request, unit.input, &options, gpu.is_some(), without_macros),
@@ -77,23 +78,23 @@ impl<'a> Planner<'a> {
             self.list_dependencies(unit.input, gpu, depfile.file, output);
         }
         for (from, to) in side_outputs.copies {
-            self.step(unit.path(), "copy", to, args![from]);
+            self.step(unit.path(), Step::Copy { output: to.into(), file: from.into() });
         }
         command
     }
 
     /// Why no job of this source is worth, or safe, to keep.
     fn bypass(&self, input: &Input) -> Option<Bypass> {
-        let is_random = self.options.last("-fuse-cuid=").is_some_and(|opt| opt.value == "random");
+        let is_random = self.options.last(Id::UseCuid).is_some_and(|opt| opt.value == "random");
         let reasons = [
             (self.invocation.phase < Phase::Assembly, Bypass::NoCodeMade),
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
-            (self.options.has("-v"), Bypass::Verbose),
-            (self.options.has("--serialize-diagnostics"), Bypass::SideOutput),
+            (self.options.has(Id::Verbose), Bypass::Verbose),
+            (self.options.has(Id::SerializeDiagnostics), Bypass::SideOutput),
             (input.is_stdin(), Bypass::StandardInput),
             (!matches!(input.language(), Language::Hip | Language::CFamily), Bypass::Language),
             (matches!(input.extension(), "i" | "ii"), Bypass::Language),
-            (is_random && !self.options.has("-cuid="), Bypass::RandomUnitId),
+            (is_random && !self.options.has(Id::Cuid), Bypass::RandomUnitId),
         ];
         reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
     }
@@ -116,15 +117,13 @@ impl<'a> Planner<'a> {
         options.0.retain(|opt| match opt.route {
             _ if opt.cxx_only && is_c => false,
             // No GPU has gcov's runtime. Older clang knows that; from version 20 its device link fails.
-            _ if gpu.is_some()
-                && ["--coverage", "-ftest-coverage", "-fprofile-arcs"].contains(&&*opt.name) =>
-            {
+            _ if gpu.is_some() && matches!(opt.id, Id::Coverage | Id::TestCoverage | Id::ProfileArcs) => {
                 false
             }
             Route::Clang => true,
             Route::Device => gpu.is_some(),
             Route::Link => self.invocation.phase < Phase::Link && !opt.quiet,
-            Route::Driver | Route::Own | Route::Whole(_) => opt.name == "--rocm-path=",
+            Route::Driver | Route::Own | Route::Whole(_) => opt.id == Id::RocmPath,
         });
         options
     }
@@ -143,10 +142,9 @@ impl<'a> Planner<'a> {
         flags.extend((input.is_hip() && self.invocation.rdc).then(|| "-fgpu-rdc".into()));
         // A HIP call has both toolchains. The GPU's takes the host's CPU and its macros from these,
         // and would warn of the host's sanitizers.
-        let stays_wrapped =
-            |opt: &Opt| input.is_hip() && opt.scope == Scope::Host && opt.name == "-fsanitize=";
+        let stays_wrapped = |opt: &Opt| input.is_hip() && opt.scope == Scope::Host && opt.id == Id::Sanitize;
         let of_host_cpu =
-            |opt: &&Opt| opt.scope == Scope::Host && opt.name.starts_with("-m") && opt.name != "-mllvm";
+            |opt: &&Opt| opt.scope == Scope::Host && opt.name.starts_with("-m") && opt.id != Id::Mllvm;
         let own = options
             .iter()
             .filter(|opt| keep(opt))
@@ -171,18 +169,18 @@ impl<'a> Planner<'a> {
     pub fn own_words(&self) -> Vec<OsString> {
         let words = [
             // The options of configuration files are on the line already.
-            (self.options.has("--no-default-config"), "--no-default-config"),
+            (self.options.has(Id::NoDefaultConfig), "--no-default-config"),
             // One side cannot know whether another uses an option.
             (self.plan.unused == Unused::Fail, "-Wno-error=unused-command-line-argument"),
-            (self.options.has("-v"), "-v"),
+            (self.options.has(Id::Verbose), "-v"),
         ];
         words.into_iter().filter(|(applies, _)| *applies).map(|(_, word)| word.into()).collect()
     }
 
     pub fn colour(&self, gpu: Option<&Gpu>) -> bool {
-        let choices = ["-fcolor-diagnostics", "-fno-color-diagnostics", "-fdiagnostics-color=auto"];
+        let choices = [Id::Color, Id::NoColor, Id::AutoColor];
         match self.options_of(gpu).last_of(&choices) {
-            Some(opt) if opt.name != choices[2] => opt.name == choices[0],
+            Some(opt) if opt.id != Id::AutoColor => opt.id == Id::Color,
             _ => self.request.stderr_is_terminal,
         }
     }
@@ -218,7 +216,7 @@ impl<'a> Planner<'a> {
     /// Compiles IR or assembly with the GPU as clang's own target. `input` names it and its language.
     pub fn for_gpu_directly(&mut self, unit: &Unit, gpu: &'a Gpu, input: Vec<Arg>, object: FileId) {
         let mut options = self.forwarded(unit.input, Some(gpu));
-        options.0.retain(|opt| !["--target=", "-march=", "-mcpu=", "-mtune="].contains(&&*opt.name));
+        options.0.retain(|opt| !matches!(opt.id, Id::Target | Id::Arch | Id::Cpu | Id::Tune));
         let mut args = args!["--target=amdgcn-amd-amdhsa", format!("-mcpu={}", gpu.id), "-Qunused-arguments"];
         args.extend(self.user_words(options.iter()).into_iter().map(Arg::from));
         args.extend(args!["-c", "-o", object].into_iter().chain(input));
@@ -230,8 +228,8 @@ impl<'a> Planner<'a> {
 
 /// What older clang tells its assembler of an object, and so leaves out under `-S`.
 fn relaxes_all(options: &Options) -> bool {
-    let is_unoptimised = options.last("-O").is_none_or(|opt| opt.value == "0");
-    options.choice("-mrelax-all", "-mno-relax-all").unwrap_or(is_unoptimised)
+    let is_unoptimised = options.last(Id::Optimize).is_none_or(|opt| opt.value == "0");
+    options.choice(Id::RelaxAll, Id::NoRelaxAll).unwrap_or(is_unoptimised)
 }
 
 pub fn source_words(input: &Input) -> Vec<Arg> {

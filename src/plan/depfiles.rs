@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use super::planner::Planner;
 use super::unit::Unit;
-use super::{Arg, Depfile, FileId, args};
-use crate::args::{Gpu, Input, Language, Phase, Sides};
+use super::{Arg, Depfile, FileId};
+use crate::args::{Gpu, Id, Input, Language, Phase, Sides};
 use crate::formats::depfile;
+use crate::steps::{self, Step};
 use crate::text::{as_operand, concat_os, os};
 
 /// A depfile to write, and the jobs' own that go into it.
@@ -30,15 +31,19 @@ pub struct Depfiles {
 
 impl Planner<'_> {
     pub fn lists_system_headers(&self) -> bool {
-        let kinds = self.options.last_of(&["-M", "-MM"]).or(self.options.last_of(&["-MD", "-MMD"]));
-        kinds.is_none_or(|opt| opt.name == "-M" || opt.name == "-MD")
+        let kinds = self
+            .options
+            .last_of(&[Id::Dependencies, Id::UserDependencies])
+            .or(self.options.last_of(&[Id::WriteDependencies, Id::WriteUserDependencies]));
+        kinds.is_none_or(|opt| opt.id == Id::Dependencies || opt.id == Id::WriteDependencies)
     }
 
     /// The depfile of one job, if the line asks for dependencies.
     pub fn depfile(&mut self, unit: &Unit, gpu: Option<&Gpu>) -> Option<Depfile> {
         let input = unit.input;
         let only_lists = self.invocation.phase == Phase::Dependencies;
-        let is_asked = only_lists || self.options.last_of(&["-MD", "-MMD"]).is_some();
+        let is_asked =
+            only_lists || self.options.last_of(&[Id::WriteDependencies, Id::WriteUserDependencies]).is_some();
         let is_preprocessed = match input.language() {
             Language::Hip => true,
             Language::CFamily => !matches!(input.extension(), "i" | "ii"),
@@ -61,7 +66,7 @@ impl Planner<'_> {
         let has_host_part = self.invocation.sides == Sides::Both;
         self.depfiles.awaiting_host.extend(has_host_part.then_some(own));
         let parts = match gpu {
-            _ if self.options.has("-MF") => Vec::new(),
+            _ if self.options.has(Id::DepfileName) => Vec::new(),
             Some(_) if has_host_part && !self.request.facts.device_depfiles => Vec::new(),
             None if has_host_part => self.depfiles.awaiting_host.drain(..).rev().collect(),
             _ => vec![own],
@@ -75,7 +80,7 @@ impl Planner<'_> {
     }
 
     fn depfile_name(&self, input: &Input) -> Option<PathBuf> {
-        let named = self.options.last("-MF").map(|opt| opt.path().to_owned());
+        let named = self.options.last(Id::DepfileName).map(|opt| opt.path().to_owned());
         let default = || match &self.invocation.output {
             Some(output) => output.with_extension("d"),
             None => concat_os!(input.stem(), ".d").into(),
@@ -85,9 +90,9 @@ impl Planner<'_> {
 
     fn target(&self, input: &Input) -> OsString {
         let quoted = |name: &Path| os(&depfile::quote(name.as_os_str().as_bytes()));
-        let named = self.options.iter().filter_map(|opt| match &*opt.name {
-            "-MT" => Some(opt.value.clone()),
-            "-MQ" => Some(quoted(opt.path())),
+        let named = self.options.iter().filter_map(|opt| match opt.id {
+            Id::DepfileTarget => Some(opt.value.clone()),
+            Id::DepfileQuotedTarget => Some(quoted(opt.path())),
             _ => None,
         });
         let named: Vec<OsString> = named.collect();
@@ -120,14 +125,14 @@ impl Planner<'_> {
     }
 
     fn write_union(&mut self, union: &Union) {
-        let mut words = args![concat_os!("--target=", union.target)];
-        if self.options.has("-MP") {
-            words.push("--phony".into());
-            words.extend(
-                union.sources.iter().map(|source| concat_os!("--source=", as_operand(source)).into()),
-            );
-        }
-        words.extend(union.parts.iter().copied().map(Arg::from));
-        self.step(None, "depfile", union.output, words);
+        let phony = self.options.has(Id::PhonyTargets);
+        let depfile = steps::Depfile {
+            output: union.output.into(),
+            target: union.target.clone(),
+            phony,
+            source: union.sources.iter().filter(|_| phony).map(|source| as_operand(source).into()).collect(),
+            parts: union.parts.iter().copied().map(Arg::from).collect(),
+        };
+        self.step(None, Step::Depfile(depfile));
     }
 }

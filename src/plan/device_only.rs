@@ -8,12 +8,12 @@ use super::compile::{Product, source_words};
 use super::planner::{Compiled, DEVICE_PART, Planner};
 use super::unit::{Unit, side_of};
 use super::{Action, Arg, Command, FileId, args};
-use crate::args::{Gpu, Language, Phase, Sides};
+use crate::args::{Gpu, Id, Language, Phase, Sides};
 use crate::text::{as_operand, concat_os};
 
 impl<'a> Planner<'a> {
     fn bundle_choice(&self) -> Option<bool> {
-        self.options.choice("--gpu-bundle-output", "--no-gpu-bundle-output")
+        self.options.choice(Id::BundleOutput, Id::NoBundleOutput)
     }
 
     fn bundles_code_objects(&self) -> bool {
@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
         for gpu in self.request.gpus {
             let stem = Self::device_stem(unit.input.stem(), &gpu.id);
             let object = self.intermediate(concat_os!(stem, ".o"));
-            let links_itself = self.request.facts.major >= 17 || self.options.has("-nogpulib");
+            let links_itself = self.request.facts.major >= 17 || self.options.has(Id::NoGpuLib);
             let input = if language == Language::Ir && !links_itself {
                 args!["-nogpulib", "-x", "ir", self.with_device_libraries(unit, gpu, stem)?]
             } else {

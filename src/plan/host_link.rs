@@ -9,21 +9,22 @@ use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
 use super::{Action, Arg, Command, FileId, Place, Side, args};
-use crate::args::{Input, Item, Opt, Route, merge_quiet};
+use crate::args::{Id, Input, Item, Opt, Route, merge_quiet};
 use crate::inputs::LinkerWord;
+use crate::steps::Step;
 use crate::text::{as_operand, concat_os};
 
 impl Planner<'_> {
     pub fn host_link(&mut self) -> Result<()> {
         let fat_binary_object = self.fat_binary_object()?;
-        let is_library = self.options.has("--emit-static-lib");
+        let is_library = self.options.has(Id::EmitStaticLib);
         let stand_ins = self.host_parts(is_library)?;
         if is_library {
             return self.static_library(&stand_ins, fat_binary_object);
         }
         let output = self.output("a.out")?;
         // After `-r`, the device code is in the fat binary, and no later link may find it again.
-        let is_partial = self.host_options.has("-r");
+        let is_partial = self.host_options.has(Id::PartialLink);
         let linked =
             if is_partial && self.request.links_objects { self.scratch("partial.o") } else { output };
         self.keep_names_true(linked);
@@ -50,13 +51,12 @@ impl Planner<'_> {
         words.extend(merge_quiet(options).into_iter().chain(self.own_words()).map(Arg::from));
         words.extend(fat_binary_object.map(Arg::from));
         // Clang 15 leaves the runtime to the program that loads a shared library.
-        let leaves_runtime = self.request.facts.major == 15 && self.host_options.has("-shared");
+        let leaves_runtime = self.request.facts.major == 15 && self.host_options.has(Id::Shared);
         let has_hip =
             self.request.links_objects || !leaves_runtime && self.invocation.line.inputs().any(Input::is_hip);
         // With no rdc object to act on, all that this option does is add the HIP runtime.
-        words.extend(
-            ((has_hip || self.options.has("--hip-link")) && !is_partial).then(|| "--hip-link".into()),
-        );
+        words
+            .extend(((has_hip || self.options.has(Id::HipLink)) && !is_partial).then(|| "--hip-link".into()));
         // This call cannot know which options the device links used.
         words.extend(
             (fat_binary_object.is_some() && self.compiled.is_empty()).then(|| "-Qunused-arguments".into()),
@@ -66,13 +66,13 @@ impl Planner<'_> {
         let command = Command { program: self.request.clang.clone(), args: words, stdin: None };
         self.add(Side::Host, None, Action::HostLink(command), vec![linked]);
         if linked != output {
-            self.step(None, "host", output, args![linked]);
+            self.step(None, Step::Host { output: output.into(), file: linked.into() });
         }
         Ok(())
     }
 
     fn is_for_link(&self, opt: &Opt) -> bool {
-        let is_forwarded = matches!(opt.route, Route::Clang | Route::Link) || opt.name == "--rocm-path=";
+        let is_forwarded = matches!(opt.route, Route::Clang | Route::Link) || opt.id == Id::RocmPath;
         is_forwarded && self.host_options.iter().any(|own| std::ptr::eq(own, opt))
     }
 
@@ -86,8 +86,8 @@ impl Planner<'_> {
                 joined => joined.strip_prefix("=").map(PathBuf::from),
             });
         self.plan.linker_depfile = depfile;
-        let has = |name: &str| self.host_options.has(name);
-        let lto_reports = has("-flto=") && (has("-gsplit-dwarf=") || has("-fsave-optimization-record="));
+        let has = |id| self.host_options.has(id);
+        let lto_reports = has(Id::Lto) && (has(Id::SplitDwarf) || has(Id::OptimizationRecord));
         let names_files = ["Map", "save-temps", "time-trace"]
             .iter()
             .any(|part| words.iter().any(|word| word.starts_with("-") && word.contains(part)));
@@ -108,7 +108,7 @@ impl Planner<'_> {
             }
             let name = file.path.file_name().unwrap_or_default();
             let mut copy = self.scratch(name);
-            self.step(None, "host", copy, args![as_operand(&file.path)]);
+            self.step(None, Step::Host { output: copy.into(), file: as_operand(&file.path).into() });
             if contents.is_archive {
                 let unindexed = std::mem::replace(&mut copy, self.scratch(concat_os!("host-", name)));
                 self.archive("qcsLD", copy, args![unindexed])?;
@@ -152,7 +152,7 @@ impl Planner<'_> {
         // `llvm-ar` adds to a library that is there already, so it never writes the output itself.
         let (library, output) = (self.scratch("library.a"), self.output("a.out")?);
         self.archive("rcsD", library, members)?;
-        self.step(None, "copy", output, args![library]);
+        self.step(None, Step::Copy { output: output.into(), file: library.into() });
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::reuse::{Bypass, Reuse};
 use crate::formats::depfile::JOB_TARGET;
 use crate::gpu::TargetId;
+use crate::steps::Step;
 use crate::text::concat_os;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -57,6 +58,14 @@ impl Arg {
             Self::Text(text) => Self::Text(concat_os!(prefix, text)),
             Self::File(text, file) => Self::File(concat_os!(prefix, text), file),
         }
+    }
+
+    pub fn file(&self) -> Option<FileId> {
+        if let Self::File(_, file) = self { Some(*file) } else { None }
+    }
+
+    pub fn path(&self, paths: &[PathBuf]) -> PathBuf {
+        self.resolve(paths).into()
     }
 
     pub fn resolve(&self, paths: &[PathBuf]) -> OsString {
@@ -161,11 +170,9 @@ pub enum Action {
     DeviceLink(Command, Option<Bypass>),
     HostLink(Command),
     Tool(Command),
-    /// The arguments of `hipdrv bundle`, which are run in process.
+    /// Done in process.
     Step {
-        args: Vec<Arg>,
-        /// Whether it is work enough to need a job slot.
-        heavy: bool,
+        step: Step,
         /// What to run if the step finds that it cannot do the job.
         fallback: Option<Command>,
     },
@@ -200,9 +207,9 @@ impl Job {
             Action::DeviceLink(command, _) | Action::HostLink(command) | Action::Tool(command) => {
                 command.clone()
             }
-            Action::Step { args, .. } => Command {
+            Action::Step { step, .. } => Command {
                 program: hipdrv.to_owned(),
-                args: [args!["bundle"], args.clone()].concat(),
+                args: [args!["bundle"], step.words()].concat(),
                 stdin: None,
             },
         }

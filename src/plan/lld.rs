@@ -9,7 +9,7 @@ use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
 use super::unit::{Unit, side_of};
 use super::{Action, Arg, Bypass, Command, FileId, args, reuse};
-use crate::args::{Gpu, Opt, Options};
+use crate::args::{Gpu, Id, Opt, Options};
 use crate::text::concat_os;
 
 /// Rarer options that bear on link-time code generation, each with its `no-` form. What they add to
@@ -30,13 +30,13 @@ const ASKED_OF_CLANG: [&str; 14] = [
     "-ffat-lto-objects",
     "-fbasic-block-address-map",
 ];
-const VALUES: [(&str, &str); 6] = [
-    ("-flto-jobs=", "jobs="),
-    ("-fprofile-sample-use=", "sample-profile="),
-    ("-Rpass=", "-pass-remarks="),
-    ("-Rpass-missed=", "-pass-remarks-missed="),
-    ("-Rpass-analysis=", "-pass-remarks-analysis="),
-    ("-foptimization-record-passes=", "opt-remarks-passes="),
+const VALUES: [(Id, &str); 6] = [
+    (Id::LtoJobs, "jobs="),
+    (Id::SampleProfile, "sample-profile="),
+    (Id::PassRemarks, "-pass-remarks="),
+    (Id::MissedRemarks, "-pass-remarks-missed="),
+    (Id::AnalysisRemarks, "-pass-remarks-analysis="),
+    (Id::OptimizationRecordPasses, "opt-remarks-passes="),
 ];
 
 fn plugin_opt(word: impl AsRef<OsStr>) -> OsString {
@@ -53,11 +53,11 @@ impl<'a> Planner<'a> {
     ) -> Result<()> {
         let options = self.options_of(Some(gpu));
         let dialect = &self.request.facts.lld;
-        let lto = options.in_force("-foffload-lto=", "-fno-offload-lto");
+        let lto = options.in_force(Id::OffloadLto, Id::NoOffloadLto);
         let generates_code = lto.is_some() || unit.is_none();
 
         let mut words = dialect.head.clone();
-        if let Some(opt) = options.last("-flto-partitions=") {
+        if let Some(opt) = options.last(Id::LtoPartitions) {
             words.retain(|word| !word.starts_with("--lto-partitions="));
             words.push(concat_os!("--lto-partitions=", opt.value));
         }
@@ -80,7 +80,7 @@ impl<'a> Planner<'a> {
         let llvm_options = self.llvm_options(gpu, &options)?;
         words.extend(llvm_options.iter().map(plugin_opt));
         words.extend(self.invocation.save_temps.map(|_| "-save-temps".into()));
-        if let Some(opt) = options.last("-gz=") {
+        if let Some(opt) = options.last(Id::CompressDebug) {
             words.push(concat_os!(
                 "--compress-debug-sections=",
                 if opt.value.is_empty() { "zlib".as_ref() } else { &*opt.value }
@@ -94,7 +94,7 @@ impl<'a> Planner<'a> {
 
         let reasons = [
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
-            (self.options.has("-v"), Bypass::Verbose),
+            (self.options.has(Id::Verbose), Bypass::Verbose),
             (writes_reports, Bypass::SideOutput),
             (generates_code && words.iter().any(|word| word.contains("-profile")), Bypass::HiddenInput),
             (inputs.iter().any(|input| matches!(input, Arg::Text(_))), Bypass::Language),
@@ -119,7 +119,7 @@ impl<'a> Planner<'a> {
         let program = self.invocation.output.clone().unwrap_or("a.out".into()).into();
         let stem = Self::device_stem(&unit.map_or(program, |unit| self.side_stem(unit.input)), &gpu.id);
         let mut words = Vec::new();
-        if options.in_force("-gsplit-dwarf=", "-gno-split-dwarf").is_some_and(|opt| opt.value != "single") {
+        if options.in_force(Id::SplitDwarf, Id::NoSplitDwarf).is_some_and(|opt| opt.value != "single") {
             words.push(plugin_opt(concat_os!("dwo_dir=", stem, "_dwo")));
         }
         if let Some(format) = optimization_record_format(options) {
@@ -141,7 +141,7 @@ impl<'a> Planner<'a> {
     /// The `-mllvm` options, less those of a plugin that the compiler loads and lld does not.
     fn llvm_options(&mut self, gpu: &Gpu, options: &Options) -> Result<Vec<OsString>> {
         let (mut kept, mut is_known) = (Vec::new(), true);
-        for opt in options.named("-mllvm") {
+        for opt in options.named(Id::Mllvm) {
             // A word with no dash is the value of the option before it.
             if options.loads_plugin() && opt.value.starts_with("-") {
                 is_known = self.request.tools.lld_knows(&opt.value)?;
@@ -161,7 +161,7 @@ impl<'a> Planner<'a> {
 }
 
 fn rare_options(options: &Options, lto: Option<&Opt>) -> Vec<OsString> {
-    let in_force = options.iter().filter(|&opt| opt.name != "-foffload-lto=" || lto == Some(opt));
+    let in_force = options.iter().filter(|&opt| opt.id != Id::OffloadLto || lto == Some(opt));
     let is_rare = |word: &&OsString| {
         let positive = word.to_string_lossy().replacen("-fno-", "-f", 1);
         ASKED_OF_CLANG.iter().any(|start| positive.starts_with(start))
@@ -170,7 +170,7 @@ fn rare_options(options: &Options, lto: Option<&Opt>) -> Vec<OsString> {
 }
 
 fn level(options: &Options) -> Option<u32> {
-    Some(match &*options.last("-O")?.text() {
+    Some(match &*options.last(Id::Optimize)?.text() {
         "" | "g" => 1,
         "s" | "z" => 2,
         "fast" => 3,
@@ -181,17 +181,20 @@ fn level(options: &Options) -> Option<u32> {
 fn code_generation(options: &Options, is_recent: bool) -> Vec<OsString> {
     let mut words = Vec::new();
     let debugger = options
-        .named("-g")
+        .named(Id::Debug)
         .filter_map(|opt| ["gdb", "lldb", "sce", "dbx"].into_iter().find(|name| opt.value.starts_with(name)));
     words.extend(debugger.last().map(|name| format!("-debugger-tune={name}").into()));
-    for name in ["function-sections", "data-sections"] {
-        match (options.choice(&format!("-f{name}"), &format!("-fno-{name}")), is_recent) {
+    for (name, on, off) in [
+        ("function-sections", Id::FunctionSections, Id::NoFunctionSections),
+        ("data-sections", Id::DataSections, Id::NoDataSections),
+    ] {
+        match (options.choice(on, off), is_recent) {
             (Some(on), true) => words.push(format!("-{name}={}", u8::from(on)).into()),
             (Some(true), false) => words.push(format!("-{name}").into()),
             _ => {}
         }
     }
-    words.extend(VALUES.iter().filter_map(|(name, word)| Some(concat_os!(word, options.last(name)?.value))));
+    words.extend(VALUES.iter().filter_map(|(id, word)| Some(concat_os!(word, options.last(*id)?.value))));
     words.into_iter().map(plugin_opt).collect()
 }
 
@@ -201,28 +204,28 @@ fn features(gpu: &Gpu, options: &Options) -> Vec<String> {
     let mut features: Vec<String> =
         gpu.id.features().iter().filter_map(|(name, on)| Some(signed(name, (*on)?))).collect();
     // Off is the default for these two, and clang says nothing of it.
-    for (option, name) in
-        [("wavefrontsize64", "wavefrontsize64"), ("amdgpu-precise-memory-op", "precise-memory")]
-    {
-        if options.choice(&format!("-m{option}"), &format!("-mno-{option}")) == Some(true) {
+    for (name, on, off) in [
+        ("wavefrontsize64", Id::Wave64, Id::NoWave64),
+        ("precise-memory", Id::PreciseMemory, Id::NoPreciseMemory),
+    ] {
+        if options.choice(on, off) == Some(true) {
             features.push(signed(name, true));
         }
     }
     for opt in options.iter() {
-        let (name, on) = opt
-            .name
-            .strip_prefix("-mno-")
-            .map_or((opt.name.trim_start_matches("-m"), true), |name| (name, false));
-        if name == "cumode" || name == "tgsplit" {
-            features.retain(|feature| &feature[1..] != name);
-            features.push(signed(name, on));
-        }
+        let (name, on) = match opt.id {
+            Id::CuMode | Id::NoCuMode => ("cumode", opt.id == Id::CuMode),
+            Id::TgSplit | Id::NoTgSplit => ("tgsplit", opt.id == Id::TgSplit),
+            _ => continue,
+        };
+        features.retain(|feature| &feature[1..] != name);
+        features.push(signed(name, on));
     }
     features
 }
 
 fn linker_words(options: &Options) -> Vec<OsString> {
-    let for_us = options.named("-Xoffload-linker").filter(|opt| {
+    let for_us = options.named(Id::XoffloadLinker).filter(|opt| {
         opt.words[0] == "-Xoffload-linker" || opt.words[0].starts_with("-Xoffload-linker-amdgcn")
     });
     for_us.map(|opt| opt.value.strip_prefix("-mllvm=").map_or(opt.value.clone(), plugin_opt)).collect()

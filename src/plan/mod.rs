@@ -14,7 +14,7 @@ mod side_outputs;
 mod unit;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -50,6 +50,8 @@ pub struct Request<'a> {
     pub current_folder: PathBuf,
     /// The folder that unit ids are relative to, if any.
     pub base_folder: Option<PathBuf>,
+    /// The values of `-ftime-trace=` that are folders.
+    pub named_folders: Vec<&'a Path>,
     /// One that shows colour, and whose user wants it.
     pub stderr_is_terminal: bool,
     /// For `-fuse-cuid=random`.

@@ -8,8 +8,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::depfiles::Depfiles;
 use super::{Action, Arg, FileId, Job, Place, Plan, Request, Side, Unused};
-use crate::args::{Invocation, Item, Language, Options, Phase, SaveTemps, Sides};
+use crate::args::{Id, Invocation, Item, Language, Options, Phase, SaveTemps, Sides};
 use crate::gpu::TargetId;
+use crate::steps::Step;
 use crate::text::{as_operand, concat_os};
 
 pub const DEVICE_PART: &str = "-hip-amdgcn-amd-amdhsa";
@@ -80,7 +81,7 @@ impl<'a> Planner<'a> {
     fn unused_options(&self) -> Unused {
         const GROUP: &str = "unused-command-line-argument";
         let (mut enabled, mut all_errors, mut own_error) = (true, false, None);
-        for opt in self.options.named("-W") {
+        for opt in self.options.named(Id::Warning) {
             match opt.text().strip_suffix(GROUP) {
                 Some("") => enabled = true,
                 Some("no-") => enabled = false,
@@ -90,7 +91,7 @@ impl<'a> Planner<'a> {
                 _ => {}
             }
         }
-        if !enabled || self.options.has("-w") || self.options.has("-Qunused-arguments") {
+        if !enabled || self.options.has(Id::NoWarnings) || self.options.has(Id::QuietUnused) {
             Unused::Ignore
         } else if own_error.unwrap_or(all_errors) {
             Unused::Fail
@@ -194,15 +195,9 @@ impl<'a> Planner<'a> {
         self.plan.jobs.push(job);
     }
 
-    /// Adds `hipdrv bundle NAME --output=OUTPUT ARGS`.
-    pub fn step(&mut self, source: Option<&Path>, name: &str, output: FileId, args: Vec<Arg>) -> &mut Job {
-        let heavy = ["gather", "object", "host"].contains(&name) || args.iter().any(is_compress);
-        let args = [vec![name.into(), Arg::joined("--output=", output)], args].concat();
-        self.add(Side::Host, source, Action::Step { args, heavy, fallback: None }, vec![output]);
+    pub fn step(&mut self, source: Option<&Path>, step: Step) -> &mut Job {
+        let outputs = step.output().file().into_iter().collect();
+        self.add(Side::Host, source, Action::Step { step, fallback: None }, outputs);
         self.plan.jobs.last_mut().expect("one was just added")
     }
-}
-
-fn is_compress(arg: &Arg) -> bool {
-    matches!(arg, Arg::Text(text) if text.as_encoded_bytes().starts_with(b"--compress"))
 }

@@ -1,38 +1,37 @@
 //! Relocatable device code: one lld for each GPU over the code of every input.
 
-use std::ffi::OsString;
-
 use anyhow::{Context, Result, ensure};
 use clap_lex::OsStrExt as _;
 
 use super::planner::{DEVICE_PART, Planner};
-use super::{Arg, FileId, Side, args};
-use crate::args::{Item, Language};
+use super::{Arg, FileId, Side};
+use crate::args::{Id, Item, Language};
 use crate::formats::fatbin_object;
+use crate::steps::{Gather, Link, Object, Operand, Step};
 use crate::text::{as_operand, concat_os};
 
 impl Planner<'_> {
     /// The link's files as the steps take them, in the line's order. With `position`, each source's
     /// code for that GPU is among them.
-    fn link_operands(&self, position: Option<usize>) -> Vec<Arg> {
+    fn link_operands(&self, position: Option<usize>, output: FileId) -> Link {
         let link = self.request.link;
         // What the sources' host code needs matters only to which archive members are used.
         let wants_hosts = position.is_none()
             || link.files.iter().any(|(_, contents)| contents.is_archive && contents.has_device_code);
-        let mut operands: Vec<(usize, Arg)> = Vec::new();
+        let mut operands: Vec<(usize, Operand)> = Vec::new();
         for (&item, compiled) in &self.compiled {
             operands
-                .extend(compiled.host.filter(|_| wants_hosts).map(|host| (item, Arg::joined("file=", host))));
+                .extend(compiled.host.filter(|_| wants_hosts).map(|host| (item, Operand::File(host.into()))));
             let code = position.and_then(|position| compiled.device.get(position));
-            operands.extend(code.map(|code| (item, Arg::joined("code=", *code))));
+            operands.extend(code.map(|code| (item, Operand::Code((*code).into()))));
         }
         for (file, contents) in link.files.iter().filter(|_| self.request.links_objects) {
-            let kind = if file.whole && contents.is_archive { "whole=" } else { "file=" };
-            operands.push((contents.item, concat_os!(kind, file.path).into()));
+            let kind = if file.whole && contents.is_archive { Operand::Whole } else { Operand::File };
+            operands.push((contents.item, kind(Arg::from(&file.path))));
         }
         operands.sort_by_key(|(item, _)| *item);
-        let roots = link.roots.iter().map(|root| concat_os!("--root=", root).into());
-        roots.chain(operands.into_iter().map(|(_, operand)| operand)).collect()
+        let operands = operands.into_iter().map(|(_, operand)| operand).collect();
+        Link { output: output.into(), root: link.roots.clone(), operands }
     }
 
     /// What lld gets for the GPU at `position`.
@@ -66,8 +65,8 @@ impl Planner<'_> {
         }
         if self.request.links_objects {
             let gathered = self.scratch(format!("{gpu}.a"));
-            let words = [args![format!("--gpu={gpu}")], self.link_operands(Some(position))].concat();
-            self.step(None, "gather", gathered, words).side = Side::Device(gpu.clone());
+            let gather = Gather { gpu: gpu.clone(), link: self.link_operands(Some(position), gathered) };
+            self.step(None, Step::Gather(gather)).side = Side::Device(gpu.clone());
             inputs.push(gathered.into());
         }
         Ok(inputs)
@@ -85,15 +84,15 @@ impl Planner<'_> {
     }
 
     /// From version 20, clang names the fat binary for every source of the line, HIP or not.
-    fn ids_of_plain_sources(&self) -> Vec<OsString> {
-        let makes_ids = self.request.facts.major >= 20 && self.invocation.rdc && !self.options.has("-cuid=");
+    fn ids_of_plain_sources(&self) -> Vec<String> {
+        let makes_ids = self.request.facts.major >= 20 && self.invocation.rdc && !self.options.has(Id::Cuid);
         let ids = self.invocation.line.items.iter().enumerate().flat_map(|(index, item)| match item {
             Item::Input(input) if makes_ids && input.language() == Language::CFamily => {
                 self.unit_id(index, input)
             }
             _ => Vec::new(),
         });
-        ids.filter_map(|word| Some(concat_os!("--unit=", word.strip_prefix("-cuid=")?))).collect()
+        ids.filter_map(|word| Some(word.strip_prefix("-cuid=")?.to_str()?.to_owned())).collect()
     }
 
     /// The host object that brings the linked device code into the program, if there is any.
@@ -111,11 +110,14 @@ impl Planner<'_> {
         let fat_binary = self.intermediate(concat_os!(first, DEVICE_PART, ".hipfb"));
         self.bundle_code_objects(None, &code_objects, fat_binary)?;
         let object = self.intermediate(concat_os!(first, DEVICE_PART, ".o"));
-        let mut words = args![format!("--host={triple}"), Arg::joined("--fat-binary=", fat_binary)];
-        words.extend(self.request.gpus.iter().map(|gpu| format!("--gpu={}", gpu.id).into()));
-        words.extend(self.ids_of_plain_sources().into_iter().map(Arg::from));
-        words.extend(self.link_operands(None));
-        self.step(None, "object", object, words);
+        let step = Object {
+            host: triple.clone(),
+            fat_binary: fat_binary.into(),
+            gpu: self.request.gpus.iter().map(|gpu| gpu.id.clone()).collect(),
+            unit: self.ids_of_plain_sources(),
+            link: self.link_operands(None, object),
+        };
+        self.step(None, Step::Object(step));
         Ok(Some(object))
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap_lex::OsStrExt as _;
 
 use super::Request;
-use crate::args::{Effect, Input, Language, Opt, Options, Phase};
+use crate::args::{Effect, Id, Input, Language, Opt, Options, Phase};
 use crate::text::{concat_os, relative_to};
 
 /// Why a job ran with no help from the cache.
@@ -91,7 +91,7 @@ pub fn of_compile(
     let mut stops_header_reuse = (input.language() != Language::Hip).then(|| "it is not HIP".to_owned());
     let mut loads_next = false;
     for opt in options.iter() {
-        let mut disturbs_headers = opt.effect == Effect::Headers || opt.name == "-fplugin=";
+        let mut disturbs_headers = opt.effect == Effect::Headers || opt.id == Id::Plugin;
         match opt.effect {
             Effect::Text | Effect::Messages | Effect::Headers => {}
             Effect::File => named_files.push(opt.path().to_owned()),
@@ -106,30 +106,30 @@ pub fn of_compile(
             Effect::Inner => {
                 check_inner(opt)?;
                 let is_switch = opt.value.starts_with("-f") || opt.value.starts_with("-m");
-                disturbs_headers = opt.name != "-mllvm" && (!is_switch || opt.value.contains(","));
+                disturbs_headers = opt.id != Id::Mllvm && (!is_switch || opt.value.contains(","));
             }
         }
         if opt.words.iter().any(|word| word.contains("__TIME") || word.contains("__DATE__")) {
             return Err(Bypass::TimeMacro);
         }
-        if opt.name == "-D" && opt.value.contains(".incbin") {
+        if opt.id == Id::Define && opt.value.contains(".incbin") {
             return Err(Bypass::EmbeddedFile);
         }
         if disturbs_headers {
             stops_header_reuse.get_or_insert_with(|| format!("{} is given", opt.words[0].display()));
         }
     }
-    let folders = |name: &str| options.named(name).map(|opt| opt.path().to_owned()).collect();
+    let folders = |id| options.named(id).map(|opt| opt.path().to_owned()).collect();
     let macro_name = |opt: &Opt| {
         opt.value.split_once("=").map_or(&*opt.value, |(name, _)| name).split("(").next().map(OsStr::to_owned)
     };
-    let macros = options.iter().filter(|opt| opt.name == "-D" || opt.name == "-U");
+    let macros = options.iter().filter(|opt| opt.id == Id::Define || opt.id == Id::Undefine);
     let headers = HeaderSetting {
         flags_without_macros,
-        macros: macros.filter_map(|opt| Some((macro_name(opt)?, opt.name == "-D"))).collect(),
-        quote_folders: folders("-iquote"),
-        folders: folders("-I"),
-        system_folders: folders("-isystem"),
+        macros: macros.filter_map(|opt| Some((macro_name(opt)?, opt.id == Id::Define))).collect(),
+        quote_folders: folders(Id::QuoteDir),
+        folders: folders(Id::IncludeDir),
+        system_folders: folders(Id::SystemDir),
         on_device,
     };
     let invocation = request.invocation;
@@ -139,7 +139,7 @@ pub fn of_compile(
         folder: folder(request, options),
         portable_words: portable_words(request, options),
         uses_own_cpu: options.any_word(|word| word.contains("=native")),
-        follows_from_bitcode: on_device && invocation.phase >= Phase::Object && !options.has("-fplugin="),
+        follows_from_bitcode: on_device && invocation.phase >= Phase::Object && !options.has(Id::Plugin),
         headers: stops_header_reuse.map_or(Ok(headers), Err),
     })
 }
@@ -169,9 +169,9 @@ fn is_harmless_to_llvm(word: &OsStr) -> bool {
 }
 
 fn check_inner(opt: &Opt) -> Result<(), Bypass> {
-    let is_harmless = |word: &OsStr| match &*opt.name {
-        "-mllvm" => is_harmless_to_llvm(word),
-        "-Xclang" if word == "-load" || word.starts_with("-disable-") || word.starts_with("-W") => true,
+    let is_harmless = |word: &OsStr| match opt.id {
+        Id::Mllvm => is_harmless_to_llvm(word),
+        Id::Xclang if word == "-load" || word.starts_with("-disable-") || word.starts_with("-W") => true,
         _ => {
             is_harmless_switch(word)
                 || word.starts_with("-D")
@@ -210,10 +210,10 @@ fn folder(request: &Request, options: &Options) -> OsString {
     let records_folder = options.any_word(|word| {
         word.contains("coverage") || word.contains("absolute-paths") || word.contains("-fprofile-")
     });
-    let has_debug_info = options.has("-g") || options.has("-gsplit-dwarf=");
-    let is_hidden = options.last_of(&["-fdebug-compilation-dir=", "-ffile-compilation-dir="]).is_some()
+    let has_debug_info = options.has(Id::Debug) || options.has(Id::SplitDwarf);
+    let is_hidden = options.last_of(&[Id::DebugCompilationDir, Id::FileCompilationDir]).is_some()
         || options.iter().any(|opt| {
-            ["-fdebug-prefix-map=", "-ffile-prefix-map="].contains(&&*opt.name)
+            matches!(opt.id, Id::DebugPrefixMap | Id::FilePrefixMap)
                 && opt
                     .value
                     .split_once("=")
@@ -227,7 +227,7 @@ fn folder(request: &Request, options: &Options) -> OsString {
 }
 
 fn portable_words(request: &Request, options: &Options) -> Vec<(OsString, OsString)> {
-    let maps = options.iter().filter(|opt| opt.name.ends_with("-prefix-map="));
+    let maps = options.iter().filter(|opt| opt.is_prefix_map());
     maps.filter_map(|opt| {
         let inside = opt
             .value

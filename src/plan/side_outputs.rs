@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use super::planner::Planner;
 use super::unit::Unit;
 use super::{Arg, FileId, Place, args, for_front_end};
-use crate::args::{Gpu, Input, Language, Options, Phase, Route};
+use crate::args::{Gpu, Id, Input, Language, Options, Phase, Route};
+use crate::steps::{self, Step};
 use crate::text::{as_operand, concat_os};
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ impl Planner<'_> {
     /// What clang starts the names of a source's side files with.
     pub fn side_stem(&self, input: &Input) -> OsString {
         let output = self.invocation.output.as_ref().filter(|output| *output != Path::new("-"));
-        match (self.options.last("-dumpdir"), self.invocation.phase, output) {
+        match (self.options.last(Id::DumpDir), self.invocation.phase, output) {
             (Some(prefix), ..) => concat_os!(prefix.value, input.stem()),
             (_, Phase::Object, Some(output)) => output.with_extension("").into(),
             (_, Phase::Link, _) if self.request.facts.prefixes_side_files => {
@@ -53,7 +54,7 @@ impl Planner<'_> {
             let extension = path.extension().map(|end| format!(".{}", end.display())).unwrap_or_default();
             if gpu.is_some() { of_side(path.with_extension("").as_os_str(), &extension) } else { path.into() }
         };
-        if let Some(opt) = self.options.last("--serialize-diagnostics") {
+        if let Some(opt) = self.options.last(Id::SerializeDiagnostics) {
             // Wanted most when the compile fails.
             let file = self.file(Place::Kept(as_operand(&self.unshared(named_for_side(opt.path()), unit))));
             found.add(args!["--serialize-diagnostics", file], file);
@@ -64,12 +65,12 @@ impl Planner<'_> {
         }
         self.split_dwarf(&mut found, &stem, gpu, options, output);
         self.coverage(&mut found, &report_stem, options);
-        if options.has("-fstack-usage") {
+        if options.has(Id::StackUsage) {
             let file = self.side_output(of_side(&report_stem, ".su"));
             found.add(for_front_end(args!["-stack-usage-file", file]), file);
         }
         if let Some(format) = optimization_record_format(options) {
-            let path = match options.last("-foptimization-record-file=") {
+            let path = match options.last(Id::OptimizationRecordFile) {
                 Some(opt) => self.unshared(named_for_side(opt.path()), unit),
                 None if self.invocation.phase == Phase::Link => {
                     of_side(unit.input.stem(), &format!(".opt.{format}"))
@@ -79,11 +80,13 @@ impl Planner<'_> {
             let file = self.side_output(path);
             found.add(vec![Arg::joined("-foptimization-record-file=", file)], file);
         }
-        if let Some(opt) = options.last("-ftime-trace=") {
+        if let Some(opt) = options.last(Id::TimeTrace) {
             let default = of_side(&report_stem, ".json");
             let path = match opt.path() {
                 _ if opt.value.is_empty() => default,
-                folder if folder.is_dir() => folder.join(default.file_name().unwrap_or_default()),
+                folder if self.request.named_folders.contains(&folder) => {
+                    folder.join(default.file_name().unwrap_or_default())
+                }
                 named => self.unshared(named_for_side(named), unit),
             };
             self.time_trace(&mut found, path, output);
@@ -108,7 +111,7 @@ impl Planner<'_> {
         options: &Options,
         output: Option<FileId>,
     ) {
-        let Some(split) = options.in_force("-gsplit-dwarf=", "-gno-split-dwarf") else { return };
+        let Some(split) = options.in_force(Id::SplitDwarf, Id::NoSplitDwarf) else { return };
         let sets_level = |value: &str| {
             let bare = value.trim_start_matches("gdb");
             bare.len() <= 1 && bare.chars().all(|c| c.is_ascii_digit())
@@ -116,7 +119,7 @@ impl Planner<'_> {
                     .iter()
                     .any(|start| value.starts_with(start))
         };
-        let level = options.named("-g").map(|opt| opt.text()).filter(|value| sets_level(value)).last();
+        let level = options.named(Id::Debug).map(|opt| opt.text()).filter(|value| sets_level(value)).last();
         if level.is_none_or(|level| ["0", "gdb0", "line-directives-only"].contains(&&*level)) {
             return;
         }
@@ -146,9 +149,9 @@ impl Planner<'_> {
     }
 
     fn coverage(&mut self, found: &mut SideOutputs, stem: &OsStr, options: &Options) {
-        let both = options.has("--coverage");
-        let notes = both || options.choice("-ftest-coverage", "-fno-test-coverage") == Some(true);
-        let counts = both || options.choice("-fprofile-arcs", "-fno-profile-arcs") == Some(true);
+        let both = options.has(Id::Coverage);
+        let notes = both || options.choice(Id::TestCoverage, Id::NoTestCoverage) == Some(true);
+        let counts = both || options.choice(Id::ProfileArcs, Id::NoProfileArcs) == Some(true);
         let major = self.request.facts.major;
         let option = |name: &str, value: Arg| {
             for_front_end(if major >= 17 {
@@ -162,8 +165,7 @@ impl Planner<'_> {
             found.add(option("-coverage-notes-file", file.into()), file);
         }
         if counts {
-            let folder =
-                options.last("-fprofile-dir=").map_or(&*self.request.current_folder, |opt| opt.path());
+            let folder = options.last(Id::ProfileDir).map_or(&*self.request.current_folder, |opt| opt.path());
             found.args.extend(option("-coverage-data-file", folder.join(concat_os!(stem, ".gcda")).into()));
         }
     }
@@ -192,27 +194,26 @@ impl Planner<'_> {
 
     /// `-MJ`: an entry for each source, with the line as it was given, which is what clangd needs.
     pub fn compilation_database(&mut self) {
-        let Some(opt) = self.options.last("-MJ") else { return };
-        let file = self.side_output(opt.path());
-        let mut words = args![concat_os!("--directory=", self.request.current_folder)];
+        let Some(opt) = self.options.last(Id::CompilationDatabase) else { return };
+        let output = self.side_output(opt.path()).into();
+        let (mut file, mut result) = (Vec::new(), Vec::new());
         for input in self.invocation.line.inputs().filter(|input| input.language() != Language::Linker) {
             let default = || self.default_name(input.stem(), self.host_extension()).into();
-            let output: PathBuf = self.invocation.output.clone().unwrap_or_else(default);
-            words.extend(args![concat_os!("--file=", input.path), concat_os!("--result=", output)]);
+            file.push(input.path.clone());
+            result.push(self.invocation.output.clone().unwrap_or_else(default));
         }
         let mut line = self.request.words.to_vec();
-        for opt in self
-            .options
-            .iter()
-            .filter(|opt| opt.route == Route::Own || opt.name == "-MJ" || opt.name == "-###")
-        {
+        for opt in self.options.iter().filter(|opt| {
+            opt.route == Route::Own || opt.id == Id::CompilationDatabase || opt.id == Id::PrintJobs
+        }) {
             let written = opt.written();
             if let Some(at) = line.windows(written.len()).position(|found| *found == written) {
                 line.drain(at..at + written.len());
             }
         }
-        words.extend(args!["--", &self.request.clang].into_iter().chain(line.into_iter().map(Arg::from)));
-        self.step(None, "database", file, words);
+        line.insert(0, self.request.clang.clone().into());
+        let directory = self.request.current_folder.clone();
+        self.step(None, Step::Database(steps::Database { output, directory, file, result, arguments: line }));
     }
 }
 
@@ -224,11 +225,10 @@ impl SideOutputs {
 }
 
 pub fn optimization_record_format(options: &Options) -> Option<String> {
-    let asks =
-        ["-fsave-optimization-record=", "-foptimization-record-file=", "-foptimization-record-passes="];
+    let asks = [Id::OptimizationRecord, Id::OptimizationRecordFile, Id::OptimizationRecordPasses];
     options
-        .last_of(&[&asks[..], &["-fno-save-optimization-record"]].concat())
-        .filter(|opt| asks.contains(&&*opt.name))?;
+        .last_of(&[&asks[..], &[Id::NoOptimizationRecord]].concat())
+        .filter(|opt| asks.contains(&opt.id))?;
     let named = options.last(asks[0]).map(|opt| opt.text().into_owned()).filter(|format| !format.is_empty());
     Some(named.unwrap_or("yaml".into()))
 }

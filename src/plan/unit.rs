@@ -8,7 +8,8 @@ use anyhow::Result;
 use super::compile::Product;
 use super::planner::{Compiled, DEVICE_PART, Planner};
 use super::{Action, Arg, FileId, Side, args};
-use crate::args::{Effect, Gpu, Input, Phase, Route, Scope, Sides};
+use crate::args::{Effect, Gpu, Id, Input, Phase, Route, Scope, Sides};
+use crate::steps::Step;
 use crate::sys::disk::entry::{digest_of, hex};
 use crate::text::{concat_os, relative_to};
 
@@ -48,8 +49,8 @@ impl<'a> Planner<'a> {
     /// Two objects with one id do not link, so it covers the source and the output. It leaves out
     /// the GPUs, so that adding one reuses the other jobs.
     pub fn unit_id(&self, index: usize, input: &Input) -> Vec<OsString> {
-        let kind = self.options.last("-fuse-cuid=");
-        let given = self.options.last("-cuid=");
+        let kind = self.options.last(Id::UseCuid);
+        let given = self.options.last(Id::Cuid);
         if given.is_some() || kind.is_some_and(|kind| kind.value == "none") {
             return given.into_iter().chain(kind).flat_map(|opt| opt.words.clone()).collect();
         }
@@ -61,8 +62,11 @@ impl<'a> Planner<'a> {
         let output = self.invocation.output.as_deref().unwrap_or(Path::new(""));
         let shapes_code = self.options.iter().filter(|opt| {
             // An option with the checkout's own path in it would keep two checkouts from sharing.
-            let names_folder =
-                ["-prefix-map=", "-compilation-dir="].iter().any(|end| opt.name.ends_with(end));
+            let names_folder = opt.is_prefix_map()
+                || matches!(
+                    opt.id,
+                    Id::DebugCompilationDir | Id::FileCompilationDir | Id::CoverageCompilationDir
+                );
             opt.route == Route::Clang
                 && opt.scope == Scope::All
                 && opt.effect != Effect::Messages
@@ -152,7 +156,7 @@ impl<'a> Planner<'a> {
     /// A device object, or under `-foffload-lto` bitcode, for lld.
     pub fn linkable(&mut self, unit: &Unit, gpu: &'a Gpu) -> FileId {
         let stem = Self::device_stem(unit.input.stem(), &gpu.id);
-        if self.invocation.line.device_options(gpu).in_force("-foffload-lto=", "-fno-offload-lto").is_some() {
+        if self.invocation.line.device_options(gpu).in_force(Id::OffloadLto, Id::NoOffloadLto).is_some() {
             let bitcode = self.intermediate(concat_os!(stem, ".bc"));
             self.compile(unit, Some(gpu), Product::Bitcode, Some(bitcode), None);
             return bitcode;
@@ -195,7 +199,7 @@ impl<'a> Planner<'a> {
         self.bundle_code_objects(unit.path(), &code_objects, fat_binary)?;
         let output = self.host_output(unit)?;
         let is_plain_elf = self.invocation.save_temps.is_none()
-            && self.host_options.in_force("-flto=", "-fno-lto").is_none()
+            && self.host_options.in_force(Id::Lto, Id::NoLto).is_none()
             && !self.host_options.any_word(|word| word.as_encoded_bytes().starts_with(b"-fembed-bitcode"));
         let (Some(object), true) = (output, is_plain_elf) else {
             self.compile(unit, None, Product::AsAsked, output, Some(fat_binary));
@@ -212,9 +216,9 @@ impl<'a> Planner<'a> {
                 _ => {}
             }
         }
-        if let Action::Step { fallback, .. } =
-            &mut self.step(unit.path(), "embed", object, args![bare, fat_binary]).action
-        {
+        let embed =
+            Step::Embed { output: object.into(), host_object: bare.into(), fat_binary: fat_binary.into() };
+        if let Action::Step { fallback, .. } = &mut self.step(unit.path(), embed).action {
             *fallback = Some(again);
         }
         Ok(Compiled { host: output, device: Vec::new() })
@@ -223,7 +227,7 @@ impl<'a> Planner<'a> {
     fn placeholder(&mut self) -> FileId {
         self.placeholder.unwrap_or_else(|| {
             let file = self.scratch("placeholder.hipfb");
-            self.step(None, "placeholder", file, Vec::new());
+            self.step(None, Step::Placeholder { output: file.into() });
             *self.placeholder.insert(file)
         })
     }

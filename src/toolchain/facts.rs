@@ -9,8 +9,8 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
 
-use super::Install;
 use super::lld_dialect::{LldDialect, PROBE_OPTIONS};
+use super::{Cc1, Install};
 use crate::formats::quoting;
 use crate::sys::disk::{Stamp, scratch_folder};
 use crate::sys::env::Env;
@@ -72,17 +72,16 @@ impl Printed {
         self.text.lines().filter_map(move |line| line.split_once_str(label)).map(|(_, value)| os(value))
     }
 
+    pub fn front_ends(&self) -> impl Iterator<Item = Cc1> {
+        self.commands.iter().cloned().filter_map(Cc1::new)
+    }
+
     pub fn command_with(&self, word: &str) -> Option<&[OsString]> {
         self.commands
             .iter()
             .find(|command| command.iter().any(|own| own.starts_with(word)))
             .map(Vec::as_slice)
     }
-}
-
-/// The word after each `option`.
-pub fn values<'a>(command: &'a [OsString], option: &str) -> impl Iterator<Item = &'a OsString> {
-    command.windows(2).filter(move |pair| pair[0] == option).map(|pair| &pair[1])
 }
 
 /// A compile and link of an empty HIP source.
@@ -121,7 +120,7 @@ impl Facts {
             printed = Printed::of(&install.clang, &probe_line(&bare))?;
         }
         let real_clang =
-            printed.command_with("-cc1").map_or(install.clang.clone().into(), |cc1| cc1[0].clone());
+            printed.front_ends().next().map_or(install.clang.clone().into(), |cc1| cc1.words()[0].clone());
         let mut facts = Self {
             triple: printed.field("Target: ").next().unwrap_or_default().to_string_lossy().into_owned(),
             pads_ids: pads_ids.unwrap_or(major >= 17),
@@ -142,19 +141,19 @@ impl Facts {
             return Err(format!("it is not clang {OLDEST_CLANG} or later"));
         }
         let text = |word: &OsStr| word.to_string_lossy().into_owned();
-        let [device, lld, bundler, host, link] = &printed.commands[..] else {
+        let front_ends: Vec<Cc1> = printed.front_ends().collect();
+        let ([_, lld, bundler, _, link], [device, host]) = (&printed.commands[..], &front_ends[..]) else {
             return Err(
                 "its jobs are not a device compile, lld, the bundler, a host compile and a link".into()
             );
         };
-        let has = |command: &[OsString], wanted: &str| command.iter().any(|word| word == wanted);
-        let (Some(gpu), Some(object)) = (values(device, "-target-cpu").next(), values(device, "-o").next())
+        let (Some(gpu), Some(object)) = (device.values("-target-cpu").next(), device.values("-o").next())
         else {
             return Err("its first job is no device compile".into());
         };
-        if !has(device, "-emit-obj")
-            || !has(host, "-fcuda-include-gpubinary")
-            || !has(bundler, "-bundle-align=4096")
+        if !device.has("-emit-obj")
+            || !host.has("-fcuda-include-gpubinary")
+            || !bundler.contains(&"-bundle-align=4096".into())
         {
             return Err("it builds the fat binary in another way".into());
         }
@@ -168,9 +167,9 @@ impl Facts {
             }
             _ => return Err(format!("its bundle has the ids {ids}")),
         }
-        self.device_depfiles = has(device, "-dependency-file");
-        self.prefixes_side_files = has(host, "-dumpdir");
-        let includes = values(host, "-internal-isystem").chain(values(host, "-internal-externc-isystem"));
+        self.device_depfiles = device.has("-dependency-file");
+        self.prefixes_side_files = host.has("-dumpdir");
+        let includes = host.values("-internal-isystem").chain(host.values("-internal-externc-isystem"));
         self.include_folders = includes.cloned().collect();
         self.library_folders =
             link.iter().filter_map(|word| word.strip_prefix("-L")).map(OsStr::to_owned).collect();

@@ -1,5 +1,6 @@
 //! Finds one ROCm, and learns what its tools can do.
 
+mod cc1;
 mod discover;
 mod facts;
 mod install;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+pub use cc1::Cc1;
 pub use discover::{Search, discover, is_other_program};
 pub use facts::{Facts, Printed};
 pub use install::{HipVersion, Install};

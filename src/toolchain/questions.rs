@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Toolchain;
-use super::facts::{Printed, empty_bundle, probe_line, values};
+use super::facts::{Printed, empty_bundle, probe_line};
 use crate::formats::compressed;
 use crate::sys::disk::entry::digest_of;
 use crate::sys::env::Env;
@@ -119,9 +119,8 @@ impl Toolchain {
                 [options, &os_words(&["--cuda-device-only", "-nogpuinc", "-S", "-x", "hip", "/dev/null"])]
                     .concat();
             let printed = Printed::of(&self.install.clang, &line)?;
-            Ok(values(printed.command_with("-cc1").unwrap_or_default(), "-mlink-builtin-bitcode")
-                .cloned()
-                .collect())
+            let cc1 = printed.front_ends().next().context("clang runs no device compile")?;
+            Ok(cc1.values("-mlink-builtin-bitcode").cloned().collect())
         })
     }
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::args::{Line, hipcc};
+use crate::args::{Id, Line, hipcc};
 use crate::formats::quoting::command_line;
 use crate::gpu::TargetId;
 use crate::sys::env::Env;
@@ -44,30 +44,26 @@ pub fn apply(line: &mut Line, words: &[OsString], install: &Install, env: &Env) 
         let words = [vec![install.clang.clone().into()], line.for_clang()].concat();
         out.write_all(&[b"hipcc-cmd:", &command_line(words)[..], b"\n"].concat())?;
     }
-    if options.has("--short-version") {
+    if options.has(Id::ShortVersion) {
         writeln!(
             out,
             "{}",
             version(install).context("found no HIP version\n  help: install HIP, or set ROCM_PATH")?
         )?;
-    } else if let Some(version) = version(install).filter(|_| options.has("--version")) {
+    } else if let Some(version) = version(install).filter(|_| options.has(Id::Version)) {
         writeln!(out, "HIP version: {version}")?;
     }
-    for (question, answer) in [("--cxxflags", flags.compile), ("--ldflags", flags.link)] {
+    for (question, answer) in [(Id::CxxFlags, flags.compile), (Id::LdFlags, flags.link)] {
         if options.has(question) {
             out.write_all(&spaced(&answer))?;
         }
     }
     out.flush()?;
-    Ok(options.last_of(&["--short-version", "--cxxflags", "--ldflags"]).is_some())
+    Ok(options.last_of(&[Id::ShortVersion, Id::CxxFlags, Id::LdFlags]).is_some())
 }
 
 fn verbosity(line: &Line, env: &Env) -> Result<u32> {
-    let from_option = line
-        .options()
-        .iter()
-        .rev()
-        .find_map(|opt| Some(opt.name.strip_prefix("--hipcc-verbose=")?.to_owned()));
+    let from_option = line.options().last(Id::HipccVerbose).map(|opt| opt.text().into_owned());
     let Some(text) = from_option.or(env.text("HIPCC_VERBOSE")) else { return Ok(0) };
     text.parse().ok().with_context(|| {
         format!("HIPCC_VERBOSE or --hipcc-verbose is '{text}'\n  help: add up 1 (the command), 2 (paths) and 4 (arguments)")

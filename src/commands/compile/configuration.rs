@@ -7,21 +7,21 @@ use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
 use super::hand_over;
-use crate::args::{Line, response};
+use crate::args::{Id, Line, response};
 use crate::sys::env::Env;
 use crate::text::concat_os;
 use crate::toolchain::Toolchain;
 
 /// The options that decide which host clang compiles for and which configuration files it reads.
 pub fn probe_options(line: &Line, current_folder: &Path) -> Vec<OsString> {
-    let probed = line.options().0.into_iter().filter_map(|opt| match &*opt.name {
-        "--target=" | "--driver-mode=" => Some(vec![concat_os!(*opt.name, opt.value)]),
-        "--no-default-config" | "-m32" => Some(opt.words.clone()),
-        "--config=" if opt.path().components().count() == 1 => {
+    let probed = line.options().0.into_iter().filter_map(|opt| match opt.id {
+        Id::Target | Id::DriverMode => Some(vec![concat_os!(*opt.name, opt.value)]),
+        Id::NoDefaultConfig | Id::M32 => Some(opt.words.clone()),
+        Id::Config if opt.path().components().count() == 1 => {
             Some(vec!["--config".into(), opt.value.clone()])
         }
-        "--config=" => Some(vec!["--config".into(), current_folder.join(opt.path()).into()]),
-        "--config-user-dir=" | "--config-system-dir=" => {
+        Id::Config => Some(vec!["--config".into(), current_folder.join(opt.path()).into()]),
+        Id::ConfigUserDir | Id::ConfigSystemDir => {
             Some(vec![concat_os!(*opt.name, current_folder.join(opt.path()))])
         }
         _ => None,

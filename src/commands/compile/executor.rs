@@ -2,19 +2,17 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail};
-use clap::Parser;
+use anyhow::Result;
 
 use super::failure;
 use super::print::own_path;
-use crate::args::Invocation;
+use crate::args::{Id, Invocation};
 use crate::cache::{Cache, Lookup, Served, Tools};
-use crate::commands::steps::CannotEmbed;
-use crate::commands::{Subcommand, bundle};
 use crate::formats::quoting::command_line;
 use crate::plan::{Action, Kind, Plan, Side};
 use crate::remote::Cluster;
 use crate::run::{Executor, Start, Task, say};
+use crate::steps::{CannotEmbed, Step};
 use crate::sys::env::Env;
 use crate::sys::process::Exit;
 use crate::toolchain::Toolchain;
@@ -39,7 +37,7 @@ impl<'a> Jobs<'a> {
         let include_folders = toolchain.facts.include_folders.iter().map(Into::into).chain(of_rocm).collect();
         let tools =
             Tools { clang: toolchain.clang_identity(), lld: toolchain.lld_identity(), include_folders };
-        let verbose = invocation.line.options().has("-v");
+        let verbose = invocation.line.options().has(Id::Verbose);
         let cluster = Cluster::open(toolchain, env)?;
         Ok(Self {
             invocation,
@@ -75,12 +73,8 @@ impl<'a> Jobs<'a> {
     }
 
     /// Returns false if the step's fallback has to do the job.
-    fn step(&self, task: &Task) -> Result<bool> {
-        let words = task.job.command("hipdrv".as_ref()).words(task.workspace.paths());
-        let Subcommand::Bundle(args) = Subcommand::try_parse_from(words)? else {
-            bail!("{} is no step", task.job)
-        };
-        match bundle::run(args) {
+    fn step(&self, step: &Step, task: &Task) -> Result<bool> {
+        match step.run(task.workspace.paths()) {
             Err(error) if error.is::<CannotEmbed>() => Ok(false),
             result => result.map(|_| true),
         }
@@ -110,7 +104,10 @@ fn guess_duration(task: &Task) -> Duration {
 impl Executor for Jobs<'_> {
     fn start(&self, task: &Task) -> Result<Start> {
         let started = SystemTime::now();
-        if matches!(task.job.action, Action::Step { heavy: false, .. }) && self.step(task)? {
+        if let Action::Step { step, .. } = &task.job.action
+            && !step.is_heavy()
+            && self.step(step, task)?
+        {
             self.announce(task);
             self.ended(task, started, &Served::Ran, &Exit::default());
             return Ok(Start::Done);
@@ -140,7 +137,7 @@ impl Executor for Jobs<'_> {
                 }
                 (exit, Served::Ran)
             }
-            Action::Step { .. } => self.step(task).map(|_| (Exit::default(), Served::Ran))?,
+            Action::Step { step, .. } => self.step(step, task).map(|_| (Exit::default(), Served::Ran))?,
             _ => match &self.cache {
                 Some(cache) => cache.run(task)?,
                 None => (task.launch(&task.job.command(&own_path())).run()?, Served::Ran),

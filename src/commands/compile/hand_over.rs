@@ -11,7 +11,7 @@ use clap_lex::OsStrExt as _;
 
 use super::persona::Persona;
 use super::print::{self, Form};
-use crate::args::{Language, Line, Phase, Route};
+use crate::args::{Id, Language, Line, Phase, Route};
 use crate::cache::Served;
 use crate::plan::{Action, Arg, Command, Job, Kind, Plan, Side};
 use crate::run::say;
@@ -33,7 +33,7 @@ pub struct HandOver<'a> {
 /// What points clang at the chosen ROCm, where the line does not.
 pub fn install_flags(install: &Install, line: &Line, env: &Env) -> Vec<OsString> {
     let options = line.options();
-    let names_libraries = options.last_of(&["--rocm-device-lib-path=", "-nogpulib"]).is_some()
+    let names_libraries = options.last_of(&[Id::DeviceLibPath, Id::NoGpuLib]).is_some()
         || env.get("HIP_DEVICE_LIB_PATH").is_some();
     let mut flags = install.flags(!names_libraries);
     flags.retain(|flag| {
@@ -59,8 +59,8 @@ impl<'a> HandOver<'a> {
         let mut words = for_host.or_else(|| unchanged.cloned()).unwrap_or_else(|| line.for_clang());
         // Build tools read the ROCm's place from `-v`.
         let needs_rocm = line.inputs().any(|input| input.is_hip())
-            || options.last_of(&["-v", "--hip-link", "--offload-arch=", "--target="]).is_some();
-        if needs_rocm && !options.has("-cc1") {
+            || options.last_of(&[Id::Verbose, Id::HipLink, Id::OffloadArch, Id::Target]).is_some();
+        if needs_rocm && !options.has(Id::Cc1) {
             words.splice(..0, Line::implicit(install_flags(install, line, env))?.for_clang());
         }
         let has_work = line.inputs().next().is_some();
@@ -70,7 +70,7 @@ impl<'a> HandOver<'a> {
             line: line.clone(),
             env,
             words,
-            says_why: has_work && options.has("-v"),
+            says_why: has_work && options.has(Id::Verbose),
         })
     }
 
@@ -79,7 +79,7 @@ impl<'a> HandOver<'a> {
             say(format!("hipdrv: this line goes to clang whole: {reason}\n"));
         }
         let (clang, words) = (&self.install.clang, [self.gpu_words()?, self.words.clone()].concat());
-        if self.line.options().has("-###") {
+        if self.line.options().has(Id::PrintJobs) {
             if Form::asked(&self.line, self.env)? != Form::default() {
                 return self.print(&words);
             }
@@ -104,15 +104,15 @@ impl<'a> HandOver<'a> {
     fn gpu_words(&self) -> Result<Vec<OsString>> {
         let options = self.line.options();
         let has_hip = self.line.inputs().any(|input| input.is_hip());
-        let features = ["-mxnack", "-mno-xnack", "-msram-ecc", "-mno-sram-ecc"];
-        if let Some(opt) = options.last_of(&features).filter(|_| has_hip && !options.has("-w")) {
+        let features = [Id::Xnack, Id::NoXnack, Id::SramEcc, Id::NoSramEcc];
+        if let Some(opt) = options.last_of(&features).filter(|_| has_hip && !options.has(Id::NoWarnings)) {
             let help = "help: put the feature in the target ID, as in gfx90a:xnack+";
             say(format!(
                 "hipdrv: warning: ignoring '{}' on a line that goes to clang whole\n  {help}\n",
                 opt.name
             ));
         }
-        let needs_gpus = (has_hip || options.has("-fgpu-rdc")) && !options.has("--offload-arch=");
+        let needs_gpus = (has_hip || options.has(Id::Rdc)) && !options.has(Id::OffloadArch);
         let gpus = if needs_gpus { self.persona.default_gpus(&self.install) } else { Vec::new() };
         Ok(Line::implicit(gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu.to_string())))?.for_clang())
     }
@@ -128,7 +128,7 @@ impl<'a> HandOver<'a> {
             self.line.inputs().filter(|input| input.language() != Language::Linker).collect();
         Some(match sources[..] {
             [source] => &source.path,
-            _ => self.line.options().last("-o").map_or("a.out".as_ref(), |opt| opt.path()),
+            _ => self.line.options().last(Id::Output).map_or("a.out".as_ref(), |opt| opt.path()),
         })
     }
 

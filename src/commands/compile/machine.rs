@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::args::{Line, Wanted};
+use crate::args::{Id, Line, Wanted};
 use crate::plan::Tools;
 use crate::sys::env::Env;
 use crate::toolchain::Toolchain;
@@ -18,7 +18,7 @@ pub struct Machine<'a> {
 
 impl Wanted for Machine<'_> {
     fn native(&self) -> Result<Vec<String>> {
-        self.toolchain.native_gpus(self.line.options().last("--offload-arch-tool=").map(|opt| opt.path()))
+        self.toolchain.native_gpus(self.line.options().last(Id::OffloadArchTool).map(|opt| opt.path()))
     }
 
     fn known_to_clang(&self) -> Result<Vec<String>> {

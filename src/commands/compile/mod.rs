@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use crate::args::{self, Invocation, Line, response};
+use crate::args::{self, Id, Invocation, Line, response};
 use crate::plan::{self, Request};
 use crate::run::Jobserver;
 use crate::sys::env::Env;
@@ -38,7 +38,7 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     let expanded = response::expand(words.iter().cloned())?;
     let mut line = Line::parse(expanded.iter().cloned())?;
     let as_written = line.clone();
-    let rocm_path = line.options().last("--rocm-path=").map(|opt| opt.path().to_owned());
+    let rocm_path = line.options().last(Id::RocmPath).map(|opt| opt.path().to_owned());
     let install = discover(&Search {
         env,
         driver: persona.driver,
@@ -51,8 +51,10 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     }
     let hand_over = HandOver::new(&persona, &install, &line, (line == as_written).then_some(&words), env)?;
     let is_overridden = env.get("CCC_OVERRIDE_OPTIONS").map(|_| "CCC_OVERRIDE_OPTIONS is set".to_owned());
-    let has_no_work =
-        || line.inputs().next().is_none() && line.options().last_of(&["-l", "-Wl,", "-Xlinker"]).is_none();
+    let has_no_work = || {
+        line.inputs().next().is_none()
+            && line.options().last_of(&[Id::Library, Id::Wl, Id::Xlinker]).is_none()
+    };
     if let Some(reason) =
         args::reason_for_clang(&line).or(is_overridden).or(has_no_work().then(|| "it has no input".into()))
     {
@@ -107,6 +109,12 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         tools: &machine,
         current_folder,
         base_folder,
+        named_folders: line
+            .options()
+            .named(Id::TimeTrace)
+            .map(|opt| opt.path())
+            .filter(|path| path.is_dir())
+            .collect(),
         stderr_is_terminal: std::io::stderr().is_terminal()
             && env.get("TERM").is_some_and(|kind| kind != "dumb")
             && env.get("NO_COLOR").is_none(),

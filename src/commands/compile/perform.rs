@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::machine::Machine;
 use super::{executor, print};
-use crate::args::{Invocation, Line};
+use crate::args::{Id, Invocation, Line};
 use crate::inputs::LinkInputs;
 use crate::plan::{Place, Plan};
 use crate::run::{self, Jobserver, Limits, StatusLine, Workspace, say};
@@ -22,7 +22,7 @@ pub fn perform(
 ) -> Result<ExitCode> {
     let Machine { toolchain, env, line } = *machine;
     let asked_jobs = asked_jobs(line, env)?;
-    if line.options().has("-###") {
+    if line.options().has(Id::PrintJobs) {
         print::plan(plan, line, &toolchain.install, &env.current_folder()?, env)?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -30,7 +30,7 @@ pub fn perform(
     let run_jobs = || {
         let workspace = Workspace::create(plan, &env.temporary_folder())?;
         let limits = Limits::choose(asked_jobs, executor.remote_jobs(), jobserver, env);
-        run::run(plan, &workspace, &executor, limits, StatusLine::new(env), line.options().has("-v"))
+        run::run(plan, &workspace, &executor, limits, StatusLine::new(env), line.options().has(Id::Verbose))
     };
     let status = if executor.deliver_whole() { Ok(0) } else { run_jobs() };
     executor.finish();
@@ -41,11 +41,11 @@ pub fn perform(
 pub fn report(line: &Line, warnings: &[String], notes: &[String]) {
     let options = line.options();
     // What `-###` prints is a script.
-    let comment = if options.has("-###") { "# " } else { "" };
-    for warning in warnings.iter().filter(|_| !options.has("-w")) {
+    let comment = if options.has(Id::PrintJobs) { "# " } else { "" };
+    for warning in warnings.iter().filter(|_| !options.has(Id::NoWarnings)) {
         say(format!("{comment}hipdrv: warning: {warning}\n"));
     }
-    for note in notes.iter().filter(|_| options.has("-v")) {
+    for note in notes.iter().filter(|_| options.has(Id::Verbose)) {
         say(format!("{comment}hipdrv: {note}\n"));
     }
 }
@@ -53,7 +53,7 @@ pub fn report(line: &Line, warnings: &[String], notes: &[String]) {
 fn asked_jobs(line: &Line, env: &Env) -> Result<Option<usize>> {
     let from_option = line
         .options()
-        .last("-parallel-jobs=")
+        .last(Id::ParallelJobs)
         .map(|opt| (opt.words[0].display().to_string(), opt.text().into_owned()));
     let asked =
         from_option.or_else(|| env.text("HIPDRV_JOBS").map(|value| (format!("HIPDRV_JOBS={value}"), value)));
@@ -69,7 +69,7 @@ pub fn refuse_to_overwrite_inputs(plan: &Plan, line: &Line, link: &LinkInputs) -
     let options = line.options();
     let inputs =
         line.inputs().map(|input| &*input.path).chain(link.files.iter().map(|(file, _)| &*file.path));
-    let inputs: Vec<&Path> = inputs.chain(options.named("-include").map(|opt| opt.path())).collect();
+    let inputs: Vec<&Path> = inputs.chain(options.named(Id::Include).map(|opt| opt.path())).collect();
     for place in &plan.files {
         if let Place::Output(path) | Place::SideOutput(path) | Place::Direct(path) | Place::Kept(path) = place
             && let Some(output) = identity(path)

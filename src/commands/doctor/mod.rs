@@ -13,7 +13,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{json, table};
-use crate::args::Line;
+use crate::args::{Id, Line};
 use crate::remote::Cluster;
 use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
@@ -92,7 +92,7 @@ pub fn run(mut args: Args, env: &Env) -> Result<ExitCode> {
 
 fn examine(flags: &[OsString], env: &Env) -> Result<Findings> {
     let line = Line::parse(flags.to_vec())?;
-    let rocm_path = line.options().last("--rocm-path=").map(|opt| opt.path());
+    let rocm_path = line.options().last(Id::RocmPath).map(|opt| opt.path());
     let search = Search { env, driver: "clang++", rocm_path, clang: None, system: Path::new("/") };
     let toolchain = discover(&search).and_then(|install| Toolchain::open(install, &[], env));
     let survey = Survey::of(&search, toolchain.as_ref().ok(), flags);

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use crate::args::Line;
+use crate::args::{Id, Line};
 use crate::formats::quoting::command_line;
 use crate::plan::{FileId, Job, Place, Plan};
 use crate::run::say;
@@ -27,7 +27,7 @@ pub struct Form {
 
 impl Form {
     pub fn asked(line: &Line, env: &Env) -> Result<Self> {
-        let option = line.options().last("--hipdrv-print=").map(|opt| opt.text().into_owned());
+        let option = line.options().last(Id::PrintForm).map(|opt| opt.text().into_owned());
         let mut form = Self::default();
         for word in option.or(env.text("HIPDRV_PRINT")).iter().flat_map(|list| list.split_terminator(',')) {
             match word {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap_lex::OsStrExt as _;
 
-use crate::args::Line;
+use crate::args::{Id, Line};
 use crate::text::os;
 use crate::toolchain::Install;
 
@@ -35,7 +35,7 @@ impl Roles {
         let mut folders: Vec<_> =
             folders.into_iter().filter_map(|(folder, role)| Some((folder?, role))).collect();
         folders.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.as_os_str().len()));
-        Self { folders, hides_unit_id: !line.options().has("-cuid=") }
+        Self { folders, hides_unit_id: !line.options().has(Id::Cuid) }
     }
 
     pub fn hide(&self, word: &OsStr) -> OsString {

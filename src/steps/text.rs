@@ -9,28 +9,37 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::formats::depfile;
+use crate::plan::{Arg, args};
 use crate::sys::disk::write_named;
+use crate::text::concat_os;
 
-#[derive(clap::Args)]
+#[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
 pub struct Depfile {
     #[arg(short, long)]
-    output: PathBuf,
+    pub output: Arg,
     /// Quoted for make
     #[arg(long)]
-    target: OsString,
+    pub target: OsString,
     /// Add an empty rule for each file but the sources
     #[arg(long)]
-    phony: bool,
+    pub phony: bool,
     #[arg(long)]
-    source: Vec<OsString>,
-    parts: Vec<PathBuf>,
+    pub source: Vec<OsString>,
+    pub parts: Vec<Arg>,
 }
 
 impl Depfile {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn words(&self) -> Vec<Arg> {
+        let mut words = args![concat_os!("--target=", self.target)];
+        words.extend(self.phony.then(|| "--phony".into()));
+        words.extend(self.source.iter().map(|source| concat_os!("--source=", source).into()));
+        [words, self.parts.clone()].concat()
+    }
+
+    pub fn run(&self, paths: &[PathBuf]) -> Result<()> {
         let (mut names, mut seen) = (Vec::new(), HashSet::new());
-        for part in &self.parts {
-            let text = match std::fs::read(part) {
+        for part in self.parts.iter().map(|part| part.path(paths)) {
+            let text = match std::fs::read(&part) {
                 // Clang writes none for an input that it does not preprocess.
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 read => read.with_context(|| format!("cannot read {}", part.display()))?,
@@ -44,7 +53,7 @@ impl Depfile {
                 .any(|source| source.as_bytes().strip_prefix(b"./").unwrap_or(source.as_bytes()) == name)
         };
         let phony: Vec<&[u8]> = names.iter().copied().filter(|name| self.phony && !is_source(name)).collect();
-        write_named(&self.output, |out| {
+        write_named(&self.output.path(paths), |out| {
             if self.parts.is_empty() {
                 Ok(())
             } else {
@@ -54,23 +63,33 @@ impl Depfile {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
 pub struct Database {
     #[arg(short, long)]
-    output: PathBuf,
+    pub output: Arg,
     #[arg(long)]
-    directory: PathBuf,
+    pub directory: PathBuf,
     #[arg(long)]
-    file: Vec<PathBuf>,
+    pub file: Vec<PathBuf>,
     /// What each file is compiled to
     #[arg(long)]
-    result: Vec<PathBuf>,
-    arguments: Vec<OsString>,
+    pub result: Vec<PathBuf>,
+    pub arguments: Vec<OsString>,
 }
 
 impl Database {
-    pub fn run(self) -> Result<()> {
-        write_named(&self.output, |out| {
+    pub(super) fn words(&self) -> Vec<Arg> {
+        let mut words = args![concat_os!("--directory=", self.directory)];
+        for (file, result) in self.file.iter().zip(&self.result) {
+            words.extend(args![concat_os!("--file=", file), concat_os!("--result=", result)]);
+        }
+        words.push("--".into());
+        words.extend(self.arguments.iter().map(Arg::from));
+        words
+    }
+
+    pub fn run(&self, paths: &[PathBuf]) -> Result<()> {
+        write_named(&self.output.path(paths), |out| {
             for (file, result) in self.file.iter().zip(&self.result) {
                 let is_other_source =
                     |word: &&OsString| **word != *file && self.file.iter().any(|other| *other == **word);

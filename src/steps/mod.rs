@@ -1,0 +1,142 @@
+//! The steps of a build that hipdrv does in process. Each prints itself as the `hipdrv bundle` command
+//! that does the same, for `-###`.
+
+mod create;
+mod rdc;
+mod text;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+pub use create::{Create, Source};
+pub use rdc::{Gather, Link, Object, Operand};
+pub use text::{Database, Depfile};
+
+use crate::formats::embed;
+use crate::plan::{Arg, args};
+use crate::sys::disk::{Input, Releasing, write_named};
+
+#[derive(Debug, Clone, PartialEq, Eq, clap::Subcommand)]
+pub enum Step {
+    /// Pack code objects into a bundle
+    Create(Create),
+    /// Write what a host compile embeds while the fat binary is still being built
+    #[command(hide = true)]
+    Placeholder {
+        #[arg(short, long)]
+        output: Arg,
+    },
+    /// Put a fat binary in the place of a host object's placeholder
+    #[command(hide = true)]
+    Embed {
+        #[arg(short, long)]
+        output: Arg,
+        host_object: Arg,
+        fat_binary: Arg,
+    },
+    /// Put one GPU's code from the files of an -fgpu-rdc link into an archive
+    #[command(hide = true)]
+    Gather(Gather),
+    /// Write the host object that holds the fat binary of an -fgpu-rdc link
+    #[command(hide = true)]
+    Object(Object),
+    /// Copy an object or archive without its relocatable device code
+    #[command(hide = true)]
+    Host {
+        #[arg(short, long)]
+        output: Arg,
+        file: Arg,
+    },
+    /// Join the depfiles of a source's jobs
+    #[command(hide = true)]
+    Depfile(Depfile),
+    /// Write the compilation database entries of -MJ
+    #[command(hide = true)]
+    Database(Database),
+    /// Copy a file
+    #[command(hide = true)]
+    Copy {
+        #[arg(short, long)]
+        output: Arg,
+        file: Arg,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0} does not hold the placeholder in .hip_fatbin alone\n  help: compile the host with the real fat binary"
+)]
+pub struct CannotEmbed(PathBuf);
+
+impl Step {
+    pub fn output(&self) -> &Arg {
+        match self {
+            Self::Create(Create { output, .. })
+            | Self::Placeholder { output }
+            | Self::Embed { output, .. }
+            | Self::Gather(Gather { link: Link { output, .. }, .. })
+            | Self::Object(Object { link: Link { output, .. }, .. })
+            | Self::Host { output, .. }
+            | Self::Depfile(Depfile { output, .. })
+            | Self::Database(Database { output, .. })
+            | Self::Copy { output, .. } => output,
+        }
+    }
+
+    /// Whether it is work enough to need a job slot.
+    pub fn is_heavy(&self) -> bool {
+        matches!(
+            self,
+            Self::Gather(_)
+                | Self::Object(_)
+                | Self::Host { .. }
+                | Self::Create(Create { compress: Some(_), .. })
+        )
+    }
+
+    /// What follows `hipdrv bundle`.
+    pub fn words(&self) -> Vec<Arg> {
+        let (name, words) = match self {
+            Self::Create(create) => ("create", create.words()),
+            Self::Placeholder { .. } => ("placeholder", Vec::new()),
+            Self::Embed { host_object, fat_binary, .. } => {
+                ("embed", vec![host_object.clone(), fat_binary.clone()])
+            }
+            Self::Gather(gather) => ("gather", gather.words()),
+            Self::Object(object) => ("object", object.words()),
+            Self::Host { file, .. } => ("host", vec![file.clone()]),
+            Self::Depfile(depfile) => ("depfile", depfile.words()),
+            Self::Database(database) => ("database", database.words()),
+            Self::Copy { file, .. } => ("copy", vec![file.clone()]),
+        };
+        [args![name, self.output().clone().with_prefix("--output=")], words].concat()
+    }
+
+    /// `paths` are those of the plan's files. Fails with `CannotEmbed` where the job's fallback can do it.
+    pub fn run(&self, paths: &[PathBuf]) -> Result<()> {
+        let output = self.output().path(paths);
+        match self {
+            Self::Create(create) => create.run(paths),
+            Self::Placeholder { .. } => write_named(&output, |out| out.write_all(embed::PLACEHOLDER)),
+            Self::Embed { host_object, fat_binary, .. } => {
+                let host_object = host_object.path(paths);
+                let inputs @ [host, fat_binary] =
+                    &[Input::open(&host_object)?, Input::open(&fat_binary.path(paths))?];
+                let placeholders = host.count(embed::PLACEHOLDER);
+                let embedding =
+                    embed::prepare(host, placeholders, fat_binary).ok_or(CannotEmbed(host_object))?;
+                write_named(&output, |out| embedding.write(&mut Releasing { inputs, out }))
+            }
+            Self::Gather(gather) => gather.run(paths),
+            Self::Object(object) => object.run(paths),
+            Self::Host { file, .. } => rdc::host(&file.path(paths), &output),
+            Self::Depfile(depfile) => depfile.run(paths),
+            Self::Database(database) => database.run(paths),
+            Self::Copy { file, .. } => write_named(&output, |out| {
+                io::copy(&mut std::fs::File::open(file.path(paths))?, out).map(drop)
+            }),
+        }
+    }
+}
