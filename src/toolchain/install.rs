@@ -10,9 +10,6 @@ use anyhow::{Context, Result};
 use crate::text::concat_os;
 
 const VERSION_FILES: [&str; 3] = ["share/hip/version", "bin/.hipVersion", "hip/bin/.hipVersion"];
-/// Any of these makes a folder a ROCm.
-pub const MARKS: [&str; 5] =
-    ["share/hip/version", "bin/.hipVersion", ".info/version", "include/hip", "amdgcn/bitcode"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HipVersion {
@@ -85,8 +82,9 @@ impl Install {
     pub fn device_libraries(&self) -> Option<PathBuf> {
         let root = self.root.as_ref()?;
         let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+        let own = self.resource_folder();
         let places =
-            [Some(root.clone()), self.resource_folder(), self.resource_folder().map(|own| own.join("lib"))];
+            [Some(root.clone()), Some(root.join("lib/llvm")), own.clone(), own.map(|own| own.join("lib"))];
         let places =
             places.into_iter().flatten().chain([&multiarch, "lib64", "lib"].map(|lib| root.join(lib)));
         places.map(|place| place.join("amdgcn/bitcode")).find(|folder| folder.join("ockl.bc").is_file())

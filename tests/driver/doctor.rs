@@ -83,6 +83,45 @@ fn a_rocm_that_is_named_and_wrong_is_a_finding() {
 }
 
 #[test]
+fn a_bad_option_is_the_problem_and_no_unknown_fault() {
+    let (project, rocm) = Project::with_fake_rocm(19);
+    for option in ["--offload-arch=gfx90", "--offload-arch=gfx906:fast+", "--offload-jobs=many", "@absent"] {
+        let error = project.hipdrv(&format!("{option} k.hip")).fails().stderr;
+        let shown = project.hipdrv(&format!("doctor {option}")).fails().stdout;
+        assert!(
+            shown.ends_with(&format!("\n\n{}", error.replace("hipdrv: error:", "problem:"))),
+            "{error}{shown}"
+        );
+    }
+    rocm.on_job("clang", r#"echo "clang++: error: unknown argument: '-fnone'" >&2; exit 1"#);
+    let shown = project.hipdrv("doctor -fnone").fails().stdout;
+    assert_contains(&shown, &["  | clang++: error: unknown argument", "problem: clang refuses an option"]);
+}
+
+#[test]
+fn a_clang_off_the_fast_path_is_named_with_the_reason() {
+    let (project, rocm) = Project::with_fake_rocm(19);
+    let found: Value = serde_json::from_str(&project.hipdrv("doctor --json").outcome().stdout).unwrap();
+    assert_eq!((&found["fast_path"], &found["notes"]), (&json!(true), &json!([])));
+    let script = fs::read_to_string(rocm.bin("clang")).unwrap();
+    write_script(&rocm.bin("clang"), &script.replace("hipv4-", "hipv9-"));
+    assert_eq!(findings(&project, "", 0)["fast_path"], false);
+    assert_contains(
+        &project.hipdrv("doctor").ok().stdout,
+        &["off the fast path, because its bundle", "hipv9-"],
+    );
+}
+
+#[test]
+fn a_clang_and_device_libraries_from_elsewhere_are_shown() {
+    let (mut project, rocm) = Project::with_fake_rocm(19);
+    let other = FakeRocm::new(&project.beside("other"), 21);
+    project.set("HIP_CLANG_PATH", other.bin("")).set("HIP_DEVICE_LIB_PATH", "/my/bitcode");
+    let note = format!("note: {} is not part of {}", other.bin("clang++").display(), rocm.root.display());
+    assert_contains(&project.hipdrv("doctor").outcome().stdout, &[&note, "  /my/bitcode\n"]);
+}
+
+#[test]
 #[ignore = "needs ROCm"]
 fn a_whole_toolchain_is_healthy_and_nothing_is_left_behind() {
     let mut project = Project::new();

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap_lex::OsStrExt as _;
 use serde::Serialize;
 
 use super::{json, table};
@@ -17,7 +18,7 @@ use crate::args::{Id, Line};
 use crate::remote::Cluster;
 use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
-use crate::toolchain::{Search, Toolchain, discover};
+use crate::toolchain::{Install, Search, Toolchain, discover};
 use faults::Fault;
 use survey::Survey;
 
@@ -37,6 +38,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Findings {
     healthy: bool,
+    /// Whether hipdrv can plan this clang's jobs. A note says why not.
+    fast_path: bool,
     #[serde(flatten)]
     survey: Survey,
     notes: Vec<String>,
@@ -59,14 +62,17 @@ struct Problem {
     fix: String,
 }
 
+impl Problem {
+    /// Hipdrv's own errors name a cause and a fix.
+    fn of_own_error(text: &str) -> Self {
+        let (cause, fix) = text.split_once("\n  help: ").unwrap_or((text, ""));
+        Self { fault: None, cause: cause.trim_end().into(), fix: fix.trim_end().into() }
+    }
+}
+
 impl Check {
-    /// For a check that fails with one of hipdrv's own errors, which name a cause and a fix.
     fn of<T>(name: &'static str, result: &Result<T>) -> Self {
-        let problem = |error: &anyhow::Error| {
-            let text = format!("{error:#}");
-            let (cause, fix) = text.split_once("\n  help: ").unwrap_or((&text, ""));
-            Problem { fault: None, cause: cause.into(), fix: fix.into() }
-        };
+        let problem = |error: &anyhow::Error| Problem::of_own_error(&format!("{error:#}"));
         Self {
             name,
             problems: result.as_ref().err().map(problem).into_iter().collect(),
@@ -97,11 +103,10 @@ fn examine(flags: &[OsString], env: &Env) -> Result<Findings> {
     let toolchain = discover(&search).and_then(|install| Toolchain::open(install, &[], env));
     let survey = Survey::of(&search, toolchain.as_ref().ok(), flags);
 
-    let mut notes = Vec::new();
+    let notes = toolchain.as_ref().map(notes_on).unwrap_or_default();
+    let fast_path = toolchain.as_ref().is_ok_and(|toolchain| toolchain.facts.unmodelled.is_none());
     let mut checks = vec![Check::of("toolchain", &toolchain)];
     if let Ok(Toolchain { facts, .. }) = &toolchain {
-        let slow = |why| format!("every line goes to this clang whole, with no cache, because {why}");
-        notes.extend(facts.unmodelled.as_ref().map(slow));
         checks.push(trial::check(env, facts.major, &survey, flags)?);
     }
     if let Ok(toolchain) = &toolchain
@@ -110,7 +115,30 @@ fn examine(flags: &[OsString], env: &Env) -> Result<Findings> {
         let folder = || temporary_folder(&env.temporary_folder(), "hipdrv-");
         checks.push(Check::of("cluster", &cluster.and_then(|cluster| cluster.check(folder()?))));
     }
-    Ok(Findings { healthy: checks.iter().all(|check| check.problems.is_empty()), survey, notes, checks })
+    let healthy = checks.iter().all(|check| check.problems.is_empty());
+    Ok(Findings { healthy, fast_path, survey, notes, checks })
+}
+
+/// What is no fault, but may surprise.
+fn notes_on(Toolchain { install, facts, .. }: &Toolchain) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some(reason) = &facts.unmodelled {
+        notes.push(format!(
+            "this clang is off the fast path, because {reason}\n  \
+             Every build is handed to it, so hipdrv's cache and parallel jobs are not used"
+        ));
+    }
+    let Some(root) = &install.root else { return notes };
+    let real = |root: &Path| root.canonicalize().ok();
+    if Install::root_of(&install.clang).and_then(|own| real(&own)) != real(root) {
+        let (clang, root) = (install.clang.display(), root.display());
+        notes.push(format!("{clang} is not part of {root}, whose HIP it is used with"));
+    }
+    let is_core_wheel = root.file_name().is_some_and(|name| name.starts_with("_rocm_sdk_core"));
+    if is_core_wheel && root.with_file_name("rocm_sdk_devel").is_dir() {
+        notes.push("rocm[devel] is still packed, so its headers are not found; run 'rocm-sdk init'".into());
+    }
+    notes
 }
 
 fn print(out: &mut impl Write, Findings { survey, notes, checks, .. }: &Findings) -> io::Result<()> {

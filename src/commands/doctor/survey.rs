@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 use serde::Serialize;
 
+use crate::sys::env::Env;
 use crate::sys::process::capture;
 use crate::toolchain::{HipVersion, Search, Toolchain};
 
@@ -42,7 +43,7 @@ impl Survey {
     pub fn of(search: &Search, toolchain: Option<&Toolchain>, flags: &[OsString]) -> Self {
         Self {
             installs: installs(search, toolchain),
-            tools: toolchain.map(|toolchain| tools(toolchain, flags)).unwrap_or_default(),
+            tools: toolchain.map(|toolchain| tools(toolchain, flags, search.env)).unwrap_or_default(),
             gpus: toolchain.and_then(|toolchain| toolchain.native_gpus(None).ok()).unwrap_or_default(),
         }
     }
@@ -76,7 +77,7 @@ fn installs(search: &Search, toolchain: Option<&Toolchain>) -> Vec<Rocm> {
     installs
 }
 
-fn tools(toolchain: &Toolchain, flags: &[OsString]) -> Vec<Tool> {
+fn tools(toolchain: &Toolchain, flags: &[OsString], env: &Env) -> Vec<Tool> {
     let Toolchain { install, facts, .. } = toolchain;
     let tool = |name, version, path: Option<PathBuf>| Tool {
         name,
@@ -99,7 +100,7 @@ fn tools(toolchain: &Toolchain, flags: &[OsString]) -> Vec<Tool> {
     tools.push(tool(
         "device libraries",
         None,
-        named.map(PathBuf::from).or_else(|| install.device_libraries()),
+        named.map(PathBuf::from).or(env.path("HIP_DEVICE_LIB_PATH")).or_else(|| install.device_libraries()),
     ));
     tools
 }

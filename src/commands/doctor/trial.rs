@@ -18,6 +18,9 @@ use crate::text::concat_os;
 
 /// The trial is of this machine's toolchain, and is no part of a build that is being traced.
 const IGNORED_VARIABLES: [&str; 4] = ["HIPDRV_REMOTE", "HIPDRV_TRACE", "HIPDRV_PRINT", "HIPDRV_EXPLAIN"];
+/// How clang's driver turns down an option.
+const REFUSALS: [&str; 5] =
+    ["unknown argument", "unsupported option", "unsupported argument", "invalid value", "invalid target ID"];
 const MESSAGE_LINES: usize = 12;
 
 pub fn check(env: &Env, clang_major: u32, survey: &Survey, flags: &[OsString]) -> Result<Check> {
@@ -55,12 +58,29 @@ pub fn check(env: &Env, clang_major: u32, survey: &Survey, flags: &[OsString]) -
             fix: fault.fix(clang_major, survey.gcc_major()),
         })
         .collect();
+    let mut messages = &whole.stderr[..];
     if problems.is_empty() {
-        let cause = "the trial fails in a way that hipdrv does not know".into();
-        problems.push(Problem { fault: None, cause, fix: "see the messages".into() });
+        let (problem, rest) = explain(messages);
+        problems.push(problem);
+        messages = rest;
     }
-    let lines = whole.stderr.lines().take_while(|line| !line.starts_with_str(POINTER));
+    let lines = messages.lines().take_while(|line| !line.starts_with_str(POINTER));
     let lines = lines.filter(|line| !line.starts_with_str("In file included from")).take(MESSAGE_LINES);
     let messages = lines.map(|line| line.to_str_lossy() + "\n").collect();
     Ok(Check { name: "compile and link", problems, messages })
+}
+
+/// The problem of a trial that shows no broken set-up, and the messages that it does not repeat.
+fn explain(messages: &[u8]) -> (Problem, &[u8]) {
+    if let Some((before, error)) = messages.split_once_str("hipdrv: error: ") {
+        // A note with the command that repeats a job would name the trial's folder, which is removed.
+        let error = error.split_once_str("\n  note: ").map_or(error, |(error, _)| error);
+        return (Problem::of_own_error(&error.to_str_lossy()), before);
+    }
+    let (cause, fix) = if REFUSALS.iter().any(|refusal| messages.contains_str(refusal)) {
+        ("clang refuses an option", "correct the option that its message names")
+    } else {
+        ("the trial fails in a way that hipdrv does not know", "see the messages")
+    };
+    (Problem { fault: None, cause: cause.into(), fix: fix.into() }, messages)
 }

@@ -1,15 +1,18 @@
 //! Chooses the ROCm and the clang to use. Starts no process.
 
+mod layouts;
+mod wheels;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::install::{HipVersion, Install, MARKS, newest_first, resource_folder};
+use super::install::{HipVersion, Install, newest_first, resource_folder};
 use crate::sys::env::Env;
+use layouts::{CLANG_FOLDERS, MARKS, core_for, cores_in, is_rocm};
 
-const CLANG_FOLDERS: [&str; 3] = ["llvm/bin", "lib/llvm/bin", "lib64/rocm/llvm/bin"];
 /// The LLVM that each HIP release came with, newest first. A much newer one fails on its headers.
 const LLVM_OF_HIP: [((u32, u32), u32); 6] =
     [((7, 0), 20), ((6, 4), 19), ((6, 2), 18), ((5, 7), 17), ((5, 5), 16), ((5, 2), 15)];
@@ -38,7 +41,16 @@ pub fn discover(search: &Search) -> Result<Install> {
         let outer =
             folder.parent().filter(|outer| name == "HIP_PATH" && folder.ends_with("hip") && is_rocm(outer));
         let root = outer.unwrap_or(&folder).to_owned();
+        // The option stays on the line, so clang must find the ROCm in that very folder.
+        let root = core_for(&root).filter(|_| search.rocm_path.is_none()).unwrap_or(root);
         if !is_rocm(&root) {
+            if let Some(core) = core_for(&root) {
+                bail!(
+                    "{name} names '{}', which only holds ROCms\n  help: name '{}'",
+                    root.display(),
+                    core.display()
+                );
+            }
             return search.wrong(name, &root, "is not a ROCm", MARKS.map(|mark| root.join(mark)).to_vec());
         }
         return match named_clang.or_else(|| search.clang_of(&root)) {
@@ -47,10 +59,10 @@ pub fn discover(search: &Search) -> Result<Install> {
         };
     }
     if let Some(clang) = named_clang {
-        let real = fs::canonicalize(&clang).unwrap_or(clang.clone());
-        let holder =
-            [&clang, &real].into_iter().find_map(|path| path.ancestors().take(6).find(|up| is_rocm(up)));
-        let root = holder.map(Path::to_owned).or_else(|| search.unnamed_roots().next().map(|(_, root)| root));
+        // Only a clang that is part of no ROCm borrows one. A launcher that is left knows its own.
+        let borrowed = || search.unnamed_roots().next().map(|(_, root)| root);
+        let root =
+            if wheels::is_launcher(&clang) { None } else { Install::root_of(&clang).or_else(borrowed) };
         return install(
             clang,
             root,
@@ -70,7 +82,7 @@ pub fn discover(search: &Search) -> Result<Install> {
         "found no ROCm and no clang: looked at hipconfig on PATH, /opt/rocm, /opt/rocm-* and /usr\n  \
          help: install ROCm (on Debian and Ubuntu: apt install hipcc), or set ROCM_PATH",
     )?;
-    install(clang, None, "the only clang found")
+    install(clang.clone(), Install::root_of(&clang), "the only clang found")
 }
 
 impl Search<'_> {
@@ -82,12 +94,16 @@ impl Search<'_> {
 
     fn named_clang(&self) -> Result<Option<PathBuf>> {
         if let Some(clang) = self.clang {
-            return Ok(Some(std::path::absolute(clang)?));
+            return Ok(Some(self.past_launcher(std::path::absolute(clang)?)));
         }
         let Some(folder) = self.env.path("HIP_CLANG_PATH") else { return Ok(None) };
         let plain = std::path::absolute(folder.join(self.driver))?;
         if is_other_program(&plain) {
             return Ok(Some(plain));
+        }
+        let launcher = plain.with_file_name(format!("amd{}", self.driver));
+        if wheels::is_launcher(&launcher) {
+            return Ok(Some(self.past_launcher(launcher)));
         }
         // Debian's hipconfig names /usr/bin, where each clang has a version in its name.
         let usr = self.system.join("usr");
@@ -97,19 +113,28 @@ impl Search<'_> {
         }
     }
 
+    /// A wheel's launcher costs a start of Python for each job, and hides what really runs.
+    fn past_launcher(&self, clang: PathBuf) -> PathBuf {
+        let wheel = wheels::behind(&clang).filter(|wheel| !wheel.is_packed);
+        wheel.and_then(|wheel| self.clang_of(&wheel.root)).unwrap_or(clang)
+    }
+
     /// The installs that no option or variable names, strongest first.
     pub fn unnamed_roots(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
         let usr = self.system.join("usr");
-        let hipconfig = self
-            .env
-            .folders("PATH")
-            .into_iter()
-            .find_map(|folder| folder.join("hipconfig").canonicalize().ok());
-        let holder =
-            hipconfig.and_then(|path| Some(path.parent()?.parent()?.to_owned())).filter(|root| *root != usr);
+        let on_path = self.env.folders("PATH").into_iter().find_map(|folder| {
+            if let Ok(hipconfig) = folder.join("hipconfig").canonicalize() {
+                return Some(("hipconfig on PATH", Install::root_of(&hipconfig)));
+            }
+            let prefix = folder.parent().filter(|prefix| prefix.join("conda-meta").is_dir())?;
+            HipVersion::of(prefix)
+                .map(|_| ("the conda environment on PATH", std::path::absolute(prefix).ok()))
+        });
+        let usual = self.system.join("opt/rocm");
         let versioned = newest_first(&self.system.join("opt"), "rocm-").into_iter();
-        (holder.map(|root| ("hipconfig on PATH", root)).into_iter())
-            .chain([("the usual place", self.system.join("opt/rocm"))])
+        (on_path.and_then(|(why, root)| Some((why, root.filter(|root| *root != usr)?))).into_iter())
+            .chain(core_for(&usual).is_none().then(|| ("the usual place", usual.clone())))
+            .chain(cores_in(&usual).map(|root| ("a core in /opt/rocm", root)))
             .chain(versioned.map(|(_, root)| ("the newest in /opt", root)))
             .chain([("the distribution's", usr)])
             .filter(|(_, root)| is_rocm(root))
@@ -146,10 +171,6 @@ impl Search<'_> {
     }
 }
 
-fn is_rocm(folder: &Path) -> bool {
-    MARKS.iter().any(|mark| folder.join(mark).exists())
-}
-
 /// An executable that is not hipdrv under another name.
 pub fn is_other_program(path: &Path) -> bool {
     let identity = |found: &fs::Metadata| (found.dev(), found.ino());
@@ -181,9 +202,12 @@ mod tests {
     }
 
     #[test]
-    fn opt_rocm_comes_before_the_newest_version_and_that_before_the_distribution() {
+    fn opt_rocm_comes_first_then_its_cores_then_the_newest_version_then_the_distribution() {
         let files = [
-            ["opt/rocm/.info/version", "opt/rocm/llvm/bin/clang++"],
+            ["opt/rocm/.info/version", "opt/rocm/lib/llvm/bin/clang++"],
+            ["opt/rocm/core/.info/version", "opt/rocm/core/lib/llvm/bin/clang++"],
+            ["opt/rocm/core-10.0/.info/version", "opt/rocm/core-10.0/lib/llvm/bin/clang++"],
+            ["opt/rocm/core-7.14/.info/version", "opt/rocm/core-7.14/lib/llvm/bin/clang++"],
             ["opt/rocm-6.10.0/.info/version", "opt/rocm-6.10.0/lib/llvm/bin/clang++"],
             ["opt/rocm-6.9.1/.info/version", "opt/rocm-6.9.1/llvm/bin/clang++"],
             ["usr/share/hip/version", "usr/lib/llvm-15/bin/clang++"],
