@@ -12,18 +12,21 @@ listed() {
   grep -v '^#' "$checkout/tests/scripts/packages/$1" | tr ' ' '\n'
 }
 
-# install_in ROOT PACKAGE...
+# install_in ROOT PACKAGE...: a word that starts with a dash is an option for apt.
 install_in() {
-  local root=$1 installed package missing=()
+  local root=$1 installed package missing=() options=()
   shift
   installed=$(dpkg-query --admindir="$root/var/lib/dpkg" -Wf '${db:Status-Status} ${Package}\n')
   for package; do
-    grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
+    case $package in
+      -*) options+=("$package") ;;
+      *) grep -qxF "installed $package" <<<"$installed" || missing+=("$package") ;;
+    esac
   done
   ((${#missing[@]})) || return 0
   local apt=(chroot "$root" env DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=600)
   as_root "${apt[@]}" update >&2
-  as_root "${apt[@]}" install --no-install-recommends "${missing[@]}" >&2
+  as_root "${apt[@]}" install --no-install-recommends "${options[@]}" "${missing[@]}" >&2
 }
 
 install_rust() {

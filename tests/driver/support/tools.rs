@@ -32,10 +32,13 @@ pub fn clang_major() -> u32 {
     *MAJOR
 }
 
-/// What real clang must be told to find Debian's HIP headers and device libraries.
+/// What real clang must be told to find Debian's HIP headers and device libraries. Newer ones find the
+/// headers, and take the libraries from their own folder or from `HIP_DEVICE_LIB_PATH`.
 pub fn rocm_flags() -> &'static str {
-    if clang_major() >= 21 {
-        return "";
+    match clang_major() {
+        21 => return "",
+        22.. => return "--rocm-path=/usr",
+        _ => {}
     }
     "--rocm-path=/usr --hip-version=5.2.21153 --hip-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode"
 }
