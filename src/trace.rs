@@ -52,6 +52,9 @@ pub struct Record {
     /// Why shortcuts that were tried did not serve it.
     #[serde(default)]
     pub fallbacks: Vec<Cause>,
+    /// Which hipdrv process wrote it, counted by [`read`]. `number` and `after` are local to that.
+    #[serde(skip)]
+    pub process: usize,
 }
 
 /// A reason for work, in a form that a report can group by.
@@ -152,6 +155,7 @@ impl Trace {
             after: Vec::new(),
             miss: None,
             fallbacks: Vec::new(),
+            process: 0,
         };
         // A full disk costs a record, not the build. One write keeps the lines of threads apart.
         if let Ok(line) = serde_json::to_string(&record) {
@@ -164,12 +168,12 @@ impl Trace {
 pub fn read(folder: &Path) -> Result<(Vec<Record>, usize)> {
     let cannot_read = |path: &Path| format!("cannot read {}", path.display());
     let (mut records, mut damaged) = (Vec::new(), 0);
-    for entry in fs::read_dir(folder).with_context(|| cannot_read(folder))? {
+    for (process, entry) in fs::read_dir(folder).with_context(|| cannot_read(folder))?.enumerate() {
         let path = entry?.path();
         if path.as_os_str().as_encoded_bytes().ends_with_str(SUFFIX) && path.is_file() {
             for line in fs::read(&path).with_context(|| cannot_read(&path))?.lines() {
                 match serde_json::from_slice::<Record>(line) {
-                    Ok(record) if record.start <= record.end => records.push(record),
+                    Ok(record) if record.start <= record.end => records.push(Record { process, ..record }),
                     _ => damaged += 1,
                 }
             }

@@ -1,12 +1,16 @@
 //! Opens what `inspect` and `bundle` read, and walks the fat binaries in it.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::formats::bitcode;
+use crate::formats::bundle::Entry;
 use crate::formats::scan::{self, FatBinary};
+use crate::formats::{bitcode, kpack};
 use crate::inputs::members;
+use crate::sys::disk::Input;
 
 /// Where in a file a fat binary was found.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
@@ -19,12 +23,29 @@ pub struct Place {
 }
 
 /// Calls `visit` for each fat binary in the file at `path`. Errors name the file and the member.
-pub fn walk(path: &Path, mut visit: impl FnMut(&Place, &FatBinary) -> Result<()>) -> Result<()> {
-    let mut number = 0;
+/// Returns the kpack archives that the code came from, if the file only refers to it.
+pub fn walk(path: &Path, visit: impl FnMut(&Place, &FatBinary) -> Result<()>) -> Result<Vec<PathBuf>> {
+    walk_or_else(path, visit, refuse)
+}
+
+/// Like [`walk`], and hands a file of any other kind to `otherwise`, for a pipe can be read only once.
+pub fn walk_or_else(
+    path: &Path,
+    mut visit: impl FnMut(&Place, &FatBinary) -> Result<()>,
+    mut otherwise: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<Vec<PathBuf>> {
+    let (mut number, mut kpacks) = (0, Vec::new());
+    let mut visit = |member: Option<String>, fat_binary: &FatBinary| {
+        number += 1;
+        visit(&Place { number, member }, fat_binary)
+    };
     members::each(path, |part| {
         let member = part.member.map(members::printable);
+        if part.data.starts_with(kpack::MAGIC) {
+            return each_packed(kpack::read(part.data)?, |binary, code| visit(Some(binary.into()), code));
+        }
         if !scan::recognises(part.data) {
-            let Some(name) = member else { return refuse(part.data) };
+            let Some(name) = member else { return otherwise(part.data) };
             if part.data.starts_with(bitcode::MAGIC) {
                 eprintln!(
                     "hipdrv: warning: {}: skipped member {name}, which is LLVM bitcode",
@@ -34,16 +55,88 @@ pub fn walk(path: &Path, mut visit: impl FnMut(&Place, &FatBinary) -> Result<()>
             // Archives may hold anything, and linkers pass over what they do not know.
             return Ok(());
         }
+        if let Some(reference) = scan::kpack_reference(part.data)? {
+            kpacks = follow(path, &reference, |code| visit(member.clone(), code))?;
+            return Ok(());
+        }
         scan::scan(part.data, &mut |fat_binary| {
-            number += 1;
-            visit(&Place { number, member: member.clone() }, &fat_binary)?;
+            visit(member.clone(), &fat_binary)?;
             part.file.release_through(fat_binary.stored);
             Ok(())
         })
-    })
+    })?;
+    Ok(kpacks)
 }
 
-fn refuse(data: &[u8]) -> Result<()> {
+/// Puts packed code objects back together as the fat binaries that they were taken from.
+fn each_packed(all: Vec<kpack::Packed>, mut visit: impl FnMut(&str, &FatBinary) -> Result<()>) -> Result<()> {
+    let mut bundles: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    all.into_iter().for_each(|code| bundles.entry((code.binary, code.bundle)).or_default().push(code));
+    for ((binary, _), codes) in bundles {
+        let mut expanded = Vec::new();
+        for code in &codes {
+            expanded.push((format!("hipv4-amdgcn-amd-amdhsa--{}", code.target), code.content()?));
+        }
+        let entries: Vec<_> = expanded.iter().map(|(id, content)| Entry { id, content }).collect();
+        let compressed = codes.iter().any(|code| code.compressed);
+        visit(binary, &FatBinary { entries: &entries, compressed, stored: &[] })?;
+    }
+    Ok(())
+}
+
+/// Visits the code of the library at `path` in the archives that it names, and returns those that hold any.
+fn follow(
+    path: &Path,
+    reference: &kpack::Reference,
+    mut visit: impl FnMut(&FatBinary) -> Result<()>,
+) -> Result<Vec<PathBuf>> {
+    let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let patterns: Vec<PathBuf> =
+        reference.search_paths.iter().map(|pattern| real.with_file_name(pattern)).collect();
+    let mut archives = Vec::new();
+    for path in patterns.iter().flat_map(|pattern| files_like(pattern)) {
+        if archives.iter().all(|(known, _)| *known != path) {
+            let input = Input::open(&path)?;
+            archives.push((path, input));
+        }
+    }
+    let (mut own, mut used) = (Vec::new(), Vec::new());
+    for (path, archive) in &archives {
+        let mut packed = kpack::read(archive).with_context(|| path.display().to_string())?;
+        packed.retain(|code| code.binary == reference.binary);
+        used.extend((!packed.is_empty()).then(|| path.clone()));
+        own.extend(packed);
+    }
+    ensure!(
+        !own.is_empty(),
+        "its GPU code was moved to a kpack archive, and none that holds it is at {}\n  \
+         help: install the device package for your GPU, or give the .kpack file itself",
+        patterns.iter().map(|pattern| pattern.display().to_string()).collect::<Vec<_>>().join(" or ")
+    );
+    each_packed(own, |_, fat_binary| visit(fat_binary))?;
+    Ok(used)
+}
+
+/// The files that a search path names for any GPU.
+fn files_like(pattern: &Path) -> Vec<PathBuf> {
+    let mut found = vec![PathBuf::new()];
+    for part in pattern {
+        let Some((before, after)) = part.to_str().and_then(|part| part.split_once(kpack::ANY_GPU)) else {
+            found.iter_mut().for_each(|path| path.push(part));
+            continue;
+        };
+        let fits = |name: &str| name.strip_prefix(before).is_some_and(|rest| rest.ends_with(after));
+        let entries = found.iter().flat_map(fs::read_dir).flatten().flatten();
+        found = entries
+            .filter(|entry| entry.file_name().to_str().is_some_and(fits))
+            .map(|entry| entry.path())
+            .collect();
+    }
+    found.sort();
+    found.iter().filter(|path| path.is_file()).flat_map(fs::canonicalize).collect()
+}
+
+pub fn refuse(data: &[u8]) -> Result<()> {
     if data.starts_with(bitcode::MAGIC) {
         bail!("this is LLVM bitcode, which hipdrv does not look into\n  help: link it, and give the result");
     }

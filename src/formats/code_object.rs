@@ -7,6 +7,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, 
 use object::{LittleEndian as LE, SectionIndex};
 
 use super::FormatError;
+use super::bundle::device_target;
 use super::cursor::slice;
 use super::kernel_metadata::{Kernel, Metadata};
 use crate::gpu::{Demand, Occupancy, TargetId, processor, processor_with_mach};
@@ -40,9 +41,13 @@ pub fn is_code_object(data: &[u8]) -> bool {
     header(data).is_ok()
 }
 
-/// The GPU that the ELF header names, without reading further.
+/// The GPU that the ELF header names. The metadata is read only for one that our table lacks.
 pub fn target(data: &[u8]) -> Result<TargetId, FormatError> {
-    header(data).map(target_in_flags)
+    let target = target_in_flags(header(data)?);
+    if processor(&target.processor).is_some() {
+        return Ok(target);
+    }
+    Ok(CodeObject::read(data).map_or(target, |code| code.target))
 }
 
 impl<'a> CodeObject<'a> {
@@ -54,8 +59,7 @@ impl<'a> CodeObject<'a> {
         let metadata = if readable { metadata(header, &sections, data)? } else { Metadata::default() };
         let mut target = target_in_flags(header);
         if processor(&target.processor).is_none() {
-            let named = metadata.target.and_then(|text| TargetId::parse(text.split_once("--")?.1).ok());
-            target = named.unwrap_or(target);
+            target = metadata.target.and_then(|text| device_target(&format!("hip-{text}"))).unwrap_or(target);
         }
         Ok(Self {
             target,
@@ -97,13 +101,15 @@ fn version(header: &Header) -> Option<u32> {
 fn target_in_flags(header: &Header) -> TargetId {
     let [mach, features, ..] = header.e_flags(LE).0.to_le_bytes();
     let known = processor_with_mach(mach);
+    let has = known.map(|known| (known.xnack, known.sramecc));
     let (xnack, sramecc) = if version(header) >= Some(4) {
-        // Two bits each: unsupported, any, off, on.
-        let setting = |bits: u8| (bits & 2 != 0).then_some(bits & 1 != 0);
-        (setting(features), setting(features >> 2))
+        // Two bits each: unsupported, any, off, on. A feature that is always on is no part of a target ID.
+        let setting = |exists: bool, bits: u8| (exists && bits & 2 != 0).then_some(bits & 1 != 0);
+        let has = has.unwrap_or((true, true));
+        (setting(has.0, features), setting(has.1, features >> 2))
     } else {
         // One bit each, with no way to say "any".
-        let has = known.map_or((false, false), |known| (known.xnack, known.sramecc));
+        let has = has.unwrap_or_default();
         (has.0.then_some(features & 1 != 0), has.1.then_some(features & 2 != 0))
     };
     let processor = known.map_or_else(|| format!("unknown-{mach:#04x}"), |known| known.name.to_owned());
@@ -177,7 +183,7 @@ mod tests {
             let mut data = code_object(1);
             data[ABI_VERSION_AT] = version - 2;
             data[FLAGS_AT..][..4].copy_from_slice(&flags.to_le_bytes());
-            assert_eq!(target(&data).unwrap().to_string(), expected);
+            assert_eq!(target_in_flags(header(&data).unwrap()).to_string(), expected);
             assert_eq!(CodeObject::read(&data).unwrap().version, Some(version.into()));
         }
     }
@@ -186,7 +192,7 @@ mod tests {
     fn the_metadata_names_a_gpu_that_the_table_lacks() {
         let mut data = code_object(1);
         data[FLAGS_AT] = 0xfe;
-        assert_eq!(CodeObject::read(&data).unwrap().target.to_string(), "gfx90a:xnack-");
+        assert_eq!(target(&data).unwrap().to_string(), "gfx90a:xnack-");
     }
 
     #[test]

@@ -12,7 +12,10 @@ mod elf_edit;
 pub mod embed;
 mod error;
 pub mod fatbin_object;
+mod inflate;
 pub mod kernel_metadata;
+pub mod kpack;
+mod msgpack;
 #[cfg(test)]
 mod mutation;
 mod offload_binary;

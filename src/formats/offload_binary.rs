@@ -1,65 +1,130 @@
-//! LLVM's offload binary, in which `--offload-new-driver` keeps one GPU's code until the link.
+//! LLVM's offload binary, in which clang's new offload driver keeps GPU code until the link.
+//!
+//! Version 1 holds one image. Version 2 holds several, and gives each string's length. Version 3 may
+//! compress all that follows its header.
+
+use std::borrow::Cow;
 
 use super::FormatError;
 use super::cursor::{Cursor, slice};
+use super::inflate::inflate;
 
 pub const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 
 const WHAT: &str = "the offload binary";
+const MAX_IMAGES: u64 = 4096;
 const MAX_STRINGS: u64 = 256;
 const MAX_STRING_LENGTH: usize = 4096;
+/// The flag of an entry that has strings and no image.
+const ONLY_METADATA: u64 = 1;
 
 pub struct OffloadBinary<'a> {
+    /// Expanded, header and all, for offsets count from the header's start.
+    data: Cow<'a, [u8]>,
+    version: u64,
+    entries_at: u64,
+    entry_count: u64,
+    /// The bytes that it takes in the file.
+    pub length: usize,
+}
+
+pub struct Image<'a> {
     /// The id that this code would have in an offload bundle.
     pub id: String,
     pub content: &'a [u8],
-    pub length: usize,
+}
+
+fn outside() -> FormatError {
+    FormatError::Malformed(format!("{WHAT} points past its end"))
 }
 
 /// Reads the offload binary at the start of `data`.
 pub fn read_prefix(data: &[u8]) -> Result<OffloadBinary<'_>, FormatError> {
-    let outside = || FormatError::Malformed(format!("{WHAT} points past its end"));
     let mut header = Cursor::new(data, WHAT);
     if header.bytes(4)? != MAGIC {
         return Err(FormatError::malformed("not an offload binary"));
     }
     let version = header.number(4)?;
-    if version != 1 {
+    if !(1..=3).contains(&version) {
         return Err(FormatError::too_new(format!("unknown offload binary version {version}")));
     }
-    let data = slice(data, 0, header.number(8)?).ok_or_else(outside)?;
-    let cursor_at = |offset: u64| {
-        let mut cursor = Cursor::new(data, WHAT);
+    let stored = slice(data, 0, header.number(8)?).ok_or_else(outside)?;
+    let (entries_at, count_or_size) = (header.number(8)?, header.number(8)?);
+    let entry_count = if version == 1 { 1 } else { count_or_size };
+    if entry_count > MAX_IMAGES {
+        return Err(FormatError::Malformed(format!(
+            "{WHAT} claims {entry_count} images, and the limit is {MAX_IMAGES}"
+        )));
+    }
+    let expanded_size = if version >= 3 { header.number(8)? } else { 0 };
+    let (header, body) = stored.split_at_checked(data.len() - header.rest().len()).ok_or_else(outside)?;
+    let mut data = Cow::Borrowed(stored);
+    if expanded_size != 0 {
+        data = Cow::Owned(header.to_vec());
+        let body_size = expanded_size.checked_sub(header.len() as u64).ok_or_else(outside)?;
+        inflate(body, Some(body_size), data.to_mut(), WHAT)?;
+    }
+    Ok(OffloadBinary { data, version, entries_at, entry_count, length: stored.len() })
+}
+
+impl OffloadBinary<'_> {
+    pub fn is_compressed(&self) -> bool {
+        matches!(self.data, Cow::Owned(_))
+    }
+
+    pub fn images(&self) -> Result<Vec<Image<'_>>, FormatError> {
+        let mut entry = self.cursor_at(self.entries_at)?;
+        let mut images = Vec::new();
+        for _ in 0..self.entry_count {
+            let (_image_kind, offload_kind, flags) = (entry.number(2)?, entry.number(2)?, entry.number(4)?);
+            let (strings_at, string_count) = (entry.number(8)?, entry.number(8)?);
+            let content = slice(&self.data, entry.number(8)?, entry.number(8)?).ok_or_else(outside)?;
+            if self.version == 1 || flags & ONLY_METADATA == 0 {
+                images.push(Image { id: self.id(offload_kind, strings_at, string_count)?, content });
+            }
+        }
+        Ok(images)
+    }
+
+    fn id(&self, offload_kind: u64, strings_at: u64, string_count: u64) -> Result<String, FormatError> {
+        let mut strings = self.cursor_at(strings_at)?;
+        let (mut triple, mut arch) = ("", "");
+        for _ in 0..string_count.min(MAX_STRINGS) {
+            let (key, value_at) = (self.string(strings.number(8)?, None)?, strings.number(8)?);
+            let length = if self.version >= 2 { Some(strings.number(8)?) } else { None };
+            match key {
+                "triple" => triple = self.string(value_at, length)?,
+                "arch" => arch = self.string(value_at, length)?,
+                _ => {}
+            }
+        }
+        let kind = match offload_kind {
+            1 => "openmp",
+            2 => "cuda",
+            // LLVM 21 turned these numbers into bits.
+            3 | 4 => "hip",
+            8 => "sycl",
+            _ => "unknown",
+        };
+        // An id has all four fields of the triple.
+        let padding = if triple.split('-').count() < 4 { "-" } else { "" };
+        Ok(format!("{kind}-{triple}{padding}-{arch}"))
+    }
+
+    fn cursor_at(&self, offset: u64) -> Result<Cursor<'_>, FormatError> {
+        let mut cursor = Cursor::new(&self.data, WHAT);
         cursor.bytes(offset).map(|_| cursor)
-    };
-    let string_at = |offset: u64| {
-        let rest = cursor_at(offset)?.rest();
-        let end = memchr::memchr(0, &rest[..rest.len().min(MAX_STRING_LENGTH)]);
-        end.and_then(|end| str::from_utf8(&rest[..end]).ok())
+    }
+
+    fn string(&self, offset: u64, length: Option<u64>) -> Result<&str, FormatError> {
+        let rest = self.cursor_at(offset)?.rest();
+        let rest = &rest[..rest.len().min(MAX_STRING_LENGTH)];
+        length
+            .or_else(|| memchr::memchr(0, rest).map(|end| end as u64))
+            .and_then(|length| str::from_utf8(slice(rest, 0, length)?).ok())
             .filter(|text| !text.contains(char::is_control))
             .ok_or_else(|| FormatError::Malformed(format!("a name in {WHAT} is not a line of text")))
-    };
-
-    let mut entry = cursor_at(header.number(8)?)?;
-    let (_image_kind, offload_kind, _flags) = (entry.number(2)?, entry.number(2)?, entry.number(4)?);
-    let (mut strings, string_count) = (cursor_at(entry.number(8)?)?, entry.number(8)?);
-    let content = slice(data, entry.number(8)?, entry.number(8)?).ok_or_else(outside)?;
-    let (mut triple, mut arch) = ("", "");
-    for _ in 0..string_count.min(MAX_STRINGS) {
-        match (string_at(strings.number(8)?)?, strings.number(8)?) {
-            ("triple", value) => triple = string_at(value)?,
-            ("arch", value) => arch = string_at(value)?,
-            _ => {}
-        }
     }
-    let kind = match offload_kind {
-        1 => "openmp",
-        2 => "cuda",
-        // LLVM 21 turned these numbers into bits.
-        3 | 4 => "hip",
-        _ => "unknown",
-    };
-    Ok(OffloadBinary { id: format!("{kind}-{triple}--{arch}"), content, length: data.len() })
 }
 
 #[cfg(test)]
@@ -68,19 +133,48 @@ mod tests {
     use crate::formats::mutation::damaged;
     use crate::formats::samples::offload_binary;
 
+    /// Two images, and between them an entry with none.
+    fn several(version: u64, compressed: bool) -> Vec<u8> {
+        let entries_at = if version == 2 { 32 } else { 40 };
+        let (table_at, text_at) = (entries_at + 3 * 40, entries_at + 3 * 40 + 2 * 24);
+        let text = b"triple\0arch\0amdgpu9.06-amd-amdhsagfx906onetwo";
+        let entry = |flags: u64, at| [flags << 32 | 4 << 16 | 2, table_at, 2, text_at + at, 3];
+        let table = [text_at, text_at + 12, 21, text_at + 7, text_at + 33, 6];
+        let numbers = [&entry(0, 39)[..], &entry(ONLY_METADATA, 0), &entry(0, 42), &table].concat();
+        let mut body: Vec<u8> = numbers.into_iter().flat_map(u64::to_le_bytes).chain(*text).collect();
+        let expanded_size = if compressed { entries_at + body.len() as u64 } else { 0 };
+        if compressed {
+            body = zstd::bulk::compress(&body, 1).unwrap();
+        }
+        let header =
+            [version << 32 | 0xad10_ff10, entries_at + body.len() as u64, entries_at, 3, expanded_size];
+        header.into_iter().flat_map(u64::to_le_bytes).take(entries_at as usize).chain(body).collect()
+    }
+
+    fn images(data: &[u8]) -> Result<Vec<(String, Vec<u8>)>, FormatError> {
+        let binary = read_prefix(data)?;
+        assert!((1..=data.len()).contains(&binary.length));
+        Ok(binary.images()?.into_iter().map(|image| (image.id, image.content.to_vec())).collect())
+    }
+
     #[test]
-    fn names_its_content_as_a_bundle_would() {
-        let data = offload_binary(b"code");
-        let read = read_prefix(&data).unwrap();
-        assert_eq!((&*read.id, read.content), ("hip-amdgcn-amd-amdhsa--gfx906", &b"code"[..]));
+    fn names_the_images_of_each_version_as_a_bundle_would() {
+        let only = ("hip-amdgcn-amd-amdhsa--gfx906".to_owned(), b"code".to_vec());
+        assert_eq!(images(&offload_binary(b"code")).unwrap(), [only]);
+        let both =
+            [b"one", b"two"].map(|code| ("hip-amdgpu9.06-amd-amdhsa--gfx906".to_owned(), code.to_vec()));
+        for (version, compressed) in [(2, false), (3, false), (3, true)] {
+            let data = several(version, compressed);
+            assert_eq!(images(&data).unwrap(), both);
+            assert_eq!(read_prefix(&data).unwrap().is_compressed(), compressed);
+        }
+        assert!(images(&several(4, false)).unwrap_err().to_string().contains("newer hipdrv"));
     }
 
     #[test]
     fn damage_never_gives_a_length_that_stalls_or_overruns_a_reader() {
-        for data in damaged(&offload_binary(b"code"), 5000) {
-            if let Ok(read) = read_prefix(&data) {
-                assert!((1..=data.len()).contains(&read.length));
-            }
+        for sound in [offload_binary(b"code"), several(2, false), several(3, true)] {
+            assert!(damaged(&sound, 3000).filter(|data| images(data).is_err()).count() > 100);
         }
     }
 }

@@ -3,7 +3,7 @@
 use object::{Object, ObjectSection};
 
 use super::bundle::{self, Entry};
-use super::{FormatError, code_object, compressed, offload_binary};
+use super::{FormatError, code_object, compressed, kpack, offload_binary};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
@@ -20,6 +20,17 @@ pub fn recognises(data: &[u8]) -> bool {
     [ELF_MAGIC, bundle::MAGIC, compressed::MAGIC, offload_binary::MAGIC]
         .iter()
         .any(|magic| data.starts_with(magic))
+}
+
+/// Where the code of a host binary went, if it was moved into kpack archives.
+pub fn kpack_reference(data: &[u8]) -> Result<Option<kpack::Reference<'_>>, FormatError> {
+    if !data.starts_with(ELF_MAGIC) || code_object::is_code_object(data) {
+        return Ok(None);
+    }
+    let file = object::File::parse(data)?;
+    file.section_by_name(kpack::REFERENCE_SECTION)
+        .map(|section| kpack::Reference::read(section.data()?))
+        .transpose()
 }
 
 /// Calls `visit` for each fat binary in turn. Only one is ever expanded at a time.
@@ -101,9 +112,14 @@ fn scan_offload_binaries<E: From<FormatError>>(
         rest = skip_padding(&rest[binary.length..]);
         binaries.push(binary);
     }
+    let mut images = Vec::new();
+    for binary in &binaries {
+        images.extend(binary.images()?);
+    }
     let entries: Vec<_> =
-        binaries.iter().map(|binary| Entry { id: &binary.id, content: binary.content }).collect();
-    visit(FatBinary { entries: &entries, compressed: false, stored: data })
+        images.iter().map(|image| Entry { id: &image.id, content: image.content }).collect();
+    let compressed = binaries.iter().any(|binary| binary.is_compressed());
+    visit(FatBinary { entries: &entries, compressed, stored: data })
 }
 
 fn skip_padding(data: &[u8]) -> &[u8] {

@@ -1,4 +1,4 @@
-//! How many of a kernel's waves one SIMD holds at once, by the reckoning of clang 21.
+//! How many of a kernel's waves one SIMD holds at once, by the reckoning of clang 24.
 
 use serde::Serialize;
 
@@ -38,13 +38,14 @@ pub struct Occupancy {
 }
 
 const BARRIERS_PER_UNIT: u32 = 16;
+/// Every wave under the HIP runtime holds these beside its own.
+const TRAP_HANDLER_SGPRS: u32 = 16;
 
 impl Hardware {
     pub fn occupancy(&self, demand: &Demand) -> Occupancy {
-        let sgpr_steps_passed = self.sgpr_steps.iter().filter(|&&step| demand.sgprs > step).count() as u32;
         let bounds = [
             (self.waves_by_vgprs(demand.vgprs, demand.wave_size), Limit::Vgprs),
-            (self.max_waves - sgpr_steps_passed, Limit::Sgprs),
+            (self.waves_by_sgprs(demand.sgprs), Limit::Sgprs),
             (self.waves_by_workgroups(&Demand { lds: 0, ..*demand }), Limit::WorkgroupSize),
             (self.waves_by_workgroups(demand), Limit::Lds),
             (self.waves_by_vgprs(demand.reserved_vgprs, demand.wave_size), Limit::ReservedVgprs),
@@ -71,6 +72,11 @@ impl Hardware {
         (self.vgprs / self.vgpr_block / blocks.max(1)).max(1)
     }
 
+    fn waves_by_sgprs(&self, sgprs: u32) -> u32 {
+        let Some((all, block)) = self.sgprs else { return self.max_waves };
+        all / block / sgprs.saturating_add(TRAP_HANDLER_SGPRS).div_ceil(block)
+    }
+
     /// A work-group is placed whole, with its LDS and a barrier. The launch picks its size, so this is
     /// the better of the largest size and of the size that the most groups can have.
     fn waves_by_workgroups(&self, demand: &Demand) -> u32 {
@@ -80,9 +86,10 @@ impl Hardware {
             (false, _) => (1, 4),
         };
         let slots = self.max_waves * simds;
+        let by_lds = (self.lds * units / self.lds_block).checked_div(demand.lds.div_ceil(self.lds_block));
         let groups_of = |waves: u32| {
             let by_barriers = if waves == 1 { slots } else { BARRIERS_PER_UNIT * units };
-            (slots / waves).min(by_barriers).min(self.lds * units / demand.lds.max(1))
+            (slots / waves).min(by_barriers).min(by_lds.unwrap_or(slots))
         };
         let waves_in = |size: u32| size.div_ceil(demand.wave_size.max(1)).max(1);
         let (fewest, most) = (waves_in(demand.min_workgroup_size), waves_in(demand.max_workgroup_size));
@@ -122,8 +129,14 @@ mod tests {
         for (gpu, demand, waves, limit) in [
             ("gfx906", SMALL, 10, None),
             ("gfx906", Demand { vgprs: 65, reserved_vgprs: 68, ..SMALL }, 3, Some(Limit::Vgprs)),
-            ("gfx906", Demand { sgprs: 101, ..SMALL }, 7, Some(Limit::Sgprs)),
+            ("gfx906", Demand { sgprs: 101, ..SMALL }, 6, Some(Limit::Sgprs)),
             ("gfx906", Demand { lds: 20000, ..SMALL }, 3, Some(Limit::Lds)),
+            (
+                "gfx1250",
+                Demand { lds: 5000, wave_size: 32, max_workgroup_size: 64, ..SMALL },
+                14,
+                Some(Limit::Lds),
+            ),
             ("gfx906", fixed_size, 8, Some(Limit::WorkgroupSize)),
             ("gfx90a", Demand { reserved_vgprs: 176, ..SMALL }, 2, Some(Limit::ReservedVgprs)),
             ("gfx1100", Demand { vgprs: 97, wave_size: 32, ..SMALL }, 12, Some(Limit::Vgprs)),

@@ -24,11 +24,13 @@ pub struct Hardware {
     pub vgpr_block: u32,
     /// The block in which a kernel descriptor counts them.
     pub descriptor_vgpr_block: u32,
-    /// The most scalar registers that a wave may use at `max_waves` waves, at one fewer, and so on.
-    /// Empty where each wave has a full set of its own.
-    pub sgpr_steps: &'static [u32],
+    /// Scalar registers in one SIMD, and the block in which they are handed out. `None` where each wave
+    /// has a full set of its own.
+    pub sgprs: Option<(u32, u32)>,
     /// Bytes of LDS in one compute unit.
     pub lds: u32,
+    /// LDS is handed out in blocks of this many bytes.
+    pub lds_block: u32,
     /// Whether compute units have two SIMDs and pair up as work-group processors; if not they have four.
     pub paired_units: bool,
 }
@@ -38,20 +40,22 @@ const GCN: Hardware = Hardware {
     vgprs: 256,
     vgpr_block: 4,
     descriptor_vgpr_block: 4,
-    sgpr_steps: &[80, 88, 100],
+    sgprs: Some((800, 16)),
     lds: 64 << 10,
+    lds_block: 512,
     paired_units: false,
 };
-const GFX7: Hardware = Hardware { sgpr_steps: &[48, 56, 64, 72, 80], ..GCN };
-const GFX6: Hardware = Hardware { lds: 32 << 10, ..GFX7 };
-const CDNA2: Hardware =
-    Hardware { max_waves: 8, vgprs: 512, vgpr_block: 8, descriptor_vgpr_block: 8, sgpr_steps: &[100], ..GCN };
-const CDNA4: Hardware = Hardware { lds: 160 << 10, ..CDNA2 };
-const RDNA1: Hardware = Hardware { max_waves: 20, vgprs: 512, sgpr_steps: &[], paired_units: true, ..GCN };
+const GFX7: Hardware = Hardware { sgprs: Some((512, 8)), ..GCN };
+const GFX6: Hardware = Hardware { lds_block: 256, ..GFX7 };
+const CDNA2: Hardware = Hardware { max_waves: 8, vgprs: 512, vgpr_block: 8, descriptor_vgpr_block: 8, ..GCN };
+const CDNA4: Hardware = Hardware { lds: 160 << 10, lds_block: 1280, ..CDNA2 };
+const RDNA1: Hardware = Hardware { max_waves: 20, vgprs: 512, sgprs: None, paired_units: true, ..GCN };
 /// Also the smaller RDNA 3 parts, which kept this register file.
-const RDNA2: Hardware = Hardware { max_waves: 16, vgpr_block: 8, ..RDNA1 };
+const RDNA2: Hardware = Hardware { max_waves: 16, vgpr_block: 8, lds_block: 1024, ..RDNA1 };
 const RDNA3: Hardware = Hardware { vgprs: 768, vgpr_block: 12, ..RDNA2 };
-const GFX125: Hardware = Hardware { descriptor_vgpr_block: 8, lds: 320 << 10, paired_units: false, ..RDNA2 };
+const GFX125: Hardware =
+    Hardware { descriptor_vgpr_block: 8, lds: 320 << 10, lds_block: 2048, paired_units: false, ..RDNA2 };
+const GFX13: Hardware = Hardware { lds: 96 << 10, ..RDNA2 };
 
 const fn gpu(name: &'static str, mach: u8, hardware: &'static Hardware) -> Processor {
     Processor { name, mach, xnack: false, sramecc: false, generic: None, hardware }
@@ -117,17 +121,26 @@ static PROCESSORS: &[Processor] = &[
     gpu("gfx1151", 0x4a, &RDNA3).under("gfx11-generic"),
     gpu("gfx1152", 0x55, &RDNA2).under("gfx11-generic"),
     gpu("gfx1153", 0x58, &RDNA2).under("gfx11-generic"),
+    gpu("gfx1154", 0x57, &RDNA2).under("gfx11-generic"),
+    gpu("gfx1170", 0x5d, &RDNA2).under("gfx11-7-generic"),
+    gpu("gfx1171", 0x5e, &RDNA2).under("gfx11-7-generic"),
+    gpu("gfx1172", 0x5c, &RDNA2).under("gfx11-7-generic"),
     gpu("gfx1200", 0x48, &RDNA3).under("gfx12-generic"),
     gpu("gfx1201", 0x4e, &RDNA3).under("gfx12-generic"),
+    // Clang 23 lets a target ID set sramecc for these two, and clang 24 xnack.
     gpu("gfx1250", 0x49, &GFX125).with_xnack().with_sramecc().under("gfx12-5-generic"),
     gpu("gfx1251", 0x5a, &GFX125).with_xnack().with_sramecc().under("gfx12-5-generic"),
+    gpu("gfx1250-strict", 0xeb, &GFX125).with_xnack(),
+    gpu("gfx1310", 0x50, &GFX13).under("gfx13-generic"),
     gpu("gfx9-generic", 0x51, &GCN).with_xnack(),
     gpu("gfx9-4-generic", 0x5f, &CDNA2).with_xnack().with_sramecc(),
     gpu("gfx10-1-generic", 0x52, &RDNA1).with_xnack(),
     gpu("gfx10-3-generic", 0x53, &RDNA2),
     gpu("gfx11-generic", 0x54, &RDNA2),
+    gpu("gfx11-7-generic", 0x62, &RDNA2),
     gpu("gfx12-generic", 0x59, &RDNA3),
-    gpu("gfx12-5-generic", 0x5b, &GFX125).with_xnack().with_sramecc(),
+    gpu("gfx12-5-generic", 0x5b, &GFX125),
+    gpu("gfx13-generic", 0x63, &GFX13),
 ];
 
 /// Chip names that clang still takes in place of a `gfx` name.

@@ -1,7 +1,7 @@
 //! What is known of each code object in a file. Every mode of `inspect` starts from this.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -148,16 +148,24 @@ pub struct Reader<'a> {
     names: Names,
     targets_seen: BTreeSet<TargetId>,
     matched: bool,
+    /// The archives that hold the last file's code, if it only refers to it.
+    pub kpacks: Vec<PathBuf>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(filter: &'a Filter) -> Self {
-        Self { filter, names: Names::default(), targets_seen: BTreeSet::new(), matched: false }
+        Self {
+            filter,
+            names: Names::default(),
+            targets_seen: BTreeSet::new(),
+            matched: false,
+            kpacks: Vec::new(),
+        }
     }
 
     /// Calls `visit` with each code object that passes, and its bytes.
     pub fn visit(&mut self, path: &Path, mut visit: impl FnMut(Code, &[u8]) -> Result<()>) -> Result<()> {
-        walk(path, |place, fat_binary| {
+        self.kpacks = walk(path, |place, fat_binary| {
             for entry in fat_binary.entries {
                 let context = || format!("bundle {}, {}", place.number, entry.id);
                 let (format, object) = identify(entry.content).with_context(context)?;
@@ -186,7 +194,8 @@ impl<'a> Reader<'a> {
                 visit(code, entry.content)?;
             }
             Ok(())
-        })
+        })?;
+        Ok(())
     }
 
     pub fn collect(&mut self, path: &Path) -> Result<Vec<Code>> {

@@ -4,6 +4,7 @@ mod diff;
 mod disassemble;
 mod extract;
 mod filter;
+mod gpu;
 mod listing;
 mod names;
 mod runs_on;
@@ -60,7 +61,8 @@ pub fn run(args: Args, find_tool: impl Fn(&str) -> Result<PathBuf>) -> Result<Ex
     } else if args.disassemble {
         disassemble::run(out, file, &find_tool("llvm-objdump")?, filter)?;
     } else if let Some(gpu) = &args.runs_on {
-        if !runs_on::run(out, file, gpu, *json)? {
+        let gpu = gpu::Gpu::new(gpu.clone(), || find_tool("clang").ok());
+        if !runs_on::run(out, file, &gpu, *json)? {
             status = ExitCode::from(DOES_NOT_RUN);
         }
     } else {

@@ -11,10 +11,11 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::filter::{Filter, list};
+use super::gpu::Gpu;
 use super::listing::{Code, Format, Reader, as_text};
 use crate::commands::binary_input::Place;
 use crate::commands::json;
-use crate::gpu::{TargetId, nearest, processor, processor_names};
+use crate::gpu::{TargetId, processor};
 
 /// Code that the runtime compiles for whichever GPU it finds.
 const SPIRV_TARGET: &str = "amdgcnspirv";
@@ -44,14 +45,14 @@ struct Verdict {
     help: Option<String>,
 }
 
-pub fn run(out: &mut impl Write, path: &Path, gpu: &TargetId, as_json: bool) -> Result<bool> {
+pub fn run(out: &mut impl Write, path: &Path, gpu: &Gpu, as_json: bool) -> Result<bool> {
     let codes = Reader::new(&Filter::default()).collect(path)?;
     let bundles: Vec<_> = codes
         .chunk_by(|a, b| a.place == b.place)
         .map(|codes| Judged { place: &codes[0].place, verdict: judge(codes, gpu) })
         .collect();
     let runs = !bundles.is_empty() && bundles.iter().all(|bundle| bundle.verdict.runs);
-    let answer = Answer { file: &path.to_string_lossy(), gpu, runs, bundles };
+    let answer = Answer { file: &path.to_string_lossy(), gpu: &gpu.id, runs, bundles };
     if as_json { json::print(out, &answer) } else { print(out, &answer) }?;
     Ok(runs)
 }
@@ -86,9 +87,20 @@ fn describe(places: &[&Place], total: usize) -> String {
 
 /// Judges one fat binary. A real GPU has each of its features on or off, so where the question leaves
 /// one open, both settings must be served.
-fn judge(codes: &[Code], gpu: &TargetId) -> Verdict {
+fn judge(codes: &[Code], Gpu { id: gpu, generic, meant }: &Gpu) -> Verdict {
+    let covers =
+        |target: &TargetId| [Some(&gpu.processor), generic.as_ref()].contains(&Some(&target.processor));
+    let fits = |target: &TargetId, setting: &TargetId| {
+        covers(target) && TargetId { processor: gpu.processor.clone(), ..target.clone() }.serves(setting)
+    };
+    // The runtime prefers the GPU's own code to its generic target's, and both to SPIR-V.
+    let choose = |setting: &TargetId| {
+        let native = codes.iter().filter(|code| fits(&code.target, setting));
+        let native = native.min_by_key(|code| code.target.processor != gpu.processor);
+        native.or_else(|| codes.iter().find(|code| code.target.processor == SPIRV_TARGET))
+    };
     let settings = settings(gpu);
-    let chosen: Vec<Option<&Code>> = settings.iter().map(|setting| choose(codes, setting)).collect();
+    let chosen: Vec<Option<&Code>> = settings.iter().map(choose).collect();
     let refusal = |reason: String, help: String| Verdict { runs: false, reason, help: Some(help) };
     let rebuild = || format!("rebuild with --offload-arch={gpu}");
 
@@ -112,11 +124,11 @@ fn judge(codes: &[Code], gpu: &TargetId) -> Verdict {
     }
 
     let targets: BTreeSet<&TargetId> = codes.iter().map(|code| &code.target).collect();
-    let near: Vec<&TargetId> = targets.iter().copied().filter(|target| covers(target, gpu)).collect();
+    let near: Vec<&TargetId> = targets.iter().copied().filter(|target| covers(target)).collect();
     if near.is_empty() {
-        let meant =
-            nearest(&gpu.processor, processor_names()).filter(|_| processor(&gpu.processor).is_none());
-        let help = meant.map_or_else(rebuild, |meant| format!("did you mean {meant}? If not, {}", rebuild()));
+        let help = meant
+            .as_ref()
+            .map_or_else(rebuild, |meant| format!("did you mean {meant}? If not, {}", rebuild()));
         refusal(format!("there is no code for {}, only for {}", gpu.processor, list(targets)), help)
     } else if chosen.iter().any(Option::is_some) {
         let help = format!("name the GPU with its features, as rocminfo prints it, or {}", rebuild());
@@ -147,23 +159,6 @@ fn settings(gpu: &TargetId) -> Vec<TargetId> {
         }
     }
     settings
-}
-
-/// The runtime prefers the GPU's own code to its generic target's, and both to SPIR-V.
-fn choose<'a>(codes: &'a [Code], gpu: &TargetId) -> Option<&'a Code> {
-    let native = codes.iter().filter(|code| fits(&code.target, gpu));
-    let native = native.min_by_key(|code| code.target.processor != gpu.processor);
-    native.or_else(|| codes.iter().find(|code| code.target.processor == SPIRV_TARGET))
-}
-
-/// Whether code for `target` suits the GPU's processor, features aside.
-fn covers(target: &TargetId, gpu: &TargetId) -> bool {
-    let generic = processor(&gpu.processor).and_then(|known| known.generic);
-    target.processor == gpu.processor || generic == Some(&target.processor)
-}
-
-fn fits(target: &TargetId, gpu: &TargetId) -> bool {
-    covers(target, gpu) && TargetId { processor: gpu.processor.clone(), ..target.clone() }.serves(gpu)
 }
 
 fn describe_use(code: &Code) -> String {
@@ -208,19 +203,21 @@ mod tests {
             ("gfx906 gfx1100", "gfx1101", false, "no code for gfx1101, only for gfx1100, gfx906"),
             ("gfx11-generic", "gfx1101", true, "generic targets"),
             ("gfx11-generic gfx1101", "gfx1101", true, "the code for gfx1101"),
+            ("gfx11-generic", "gfx1154", true, "generic targets"),
+            ("gfx11-generic", "gfx1170", false, "no code for gfx1170"),
             ("gfx9-generic", "gfx90a", false, "no code for gfx90a"),
             ("gfx9-generic:xnack+", "gfx906:xnack-", false, "another setting of xnack"),
             ("gfx906 amdgcnspirv", "gfx1201", true, "SPIR-V"),
         ] {
             let codes: Vec<_> = built.split(' ').map(code).collect();
-            let verdict = judge(&codes, &TargetId::parse(gpu).unwrap());
+            let verdict = judge(&codes, &Gpu::new(TargetId::parse(gpu).unwrap(), || None));
             assert!(verdict.runs == runs && verdict.reason.contains(reason), "{built} on {gpu}: {verdict:?}");
         }
     }
 
     #[test]
     fn the_id_alone_is_not_believed() {
-        let gpu = TargetId::parse("gfx90a").unwrap();
+        let gpu = Gpu::new(TargetId::parse("gfx90a").unwrap(), || None);
         let mislabelled = Code { built_for: TargetId::parse("gfx906").ok(), ..code("gfx90a") };
         assert_eq!(judge(&[mislabelled], &gpu).reason, "the entry for gfx90a holds code for gfx906");
         assert!(!judge(&[Code { format: Format::Unknown, ..code("gfx90a") }], &gpu).runs);

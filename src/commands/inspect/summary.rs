@@ -21,11 +21,15 @@ struct Summary<'a> {
 pub fn run(out: &mut impl Write, path: &Path, filter: &Filter, as_json: bool) -> Result<()> {
     let mut reader = Reader::new(filter);
     let codes = reader.collect(path)?;
+    let kpacks = std::mem::take(&mut reader.kpacks);
     let has_code = reader.finish(path)?;
     let file = &*path.to_string_lossy();
     if as_json {
         json::print(out, &Summary { file, code_objects: &codes })?;
     } else if has_code {
+        for kpack in kpacks {
+            writeln!(out, "{file} keeps GPU code in {}", kpack.display())?;
+        }
         print_gpus(out, &codes)?;
         print_kernels(out, &codes)?;
     } else {
