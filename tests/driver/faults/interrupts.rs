@@ -169,10 +169,21 @@ fn under_nohup_a_hangup_is_ignored() {
     stage.assert_leaves(&["k.o"]);
 }
 
+fn soak(options: &str) -> String {
+    let project = Project::new();
+    let mut soak = project.command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stress/soak"), options);
+    soak.arg(hipdrv().get_program()).ok().stdout
+}
+
 #[test]
 #[ignore = "needs ROCm"]
 fn a_short_soak_on_debian_12() {
-    let project = Project::new();
-    let mut soak = project.command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stress/soak"), "--builds 40");
-    assert_contains(&soak.arg(hipdrv().get_program()).ok().stdout, &["40 builds equal to a clean one"]);
+    assert_contains(&soak("--builds 40"), &["40 builds equal to a clean one"]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_short_soak_with_header_reuse_on_current_rocm() {
+    let counts = soak("--builds 40 --header-reuse");
+    assert_contains(&counts, &["40 builds equal to a clean one", "jobs reused headers"]);
 }
