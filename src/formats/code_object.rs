@@ -34,7 +34,13 @@ pub struct CodeObject<'a> {
     pub relocatable: bool,
     /// `None` where the metadata is of a kind that we do not read.
     pub kernels: Option<Vec<Kernel<'a>>>,
-    rsrc1_by_descriptor: HashMap<&'a [u8], u32>,
+    symbols: HashMap<&'a [u8], Symbol>,
+}
+
+#[derive(Debug)]
+enum Symbol {
+    Function { size: u64 },
+    Descriptor { rsrc1: u32 },
 }
 
 pub fn is_code_object(data: &[u8]) -> bool {
@@ -48,6 +54,17 @@ pub fn target(data: &[u8]) -> Result<TargetId, FormatError> {
         return Ok(target);
     }
     Ok(CodeObject::read(data).map_or(target, |code| code.target))
+}
+
+/// A hash of the instructions and constants. It leaves out the header and notes, which name the GPU.
+pub fn code_digest(data: &[u8]) -> Result<blake3::Hash, FormatError> {
+    let mut hasher = blake3::Hasher::new();
+    for section in header(data)?.sections(LE, data)?.iter() {
+        if section.sh_type(LE) == elf::SHT_PROGBITS && section.sh_flags(LE).contains(elf::SHF_ALLOC) {
+            hasher.update(&section.sh_size(LE).to_le_bytes()).update(section.data(LE, data)?);
+        }
+    }
+    Ok(hasher.finalize())
 }
 
 impl<'a> CodeObject<'a> {
@@ -66,14 +83,25 @@ impl<'a> CodeObject<'a> {
             version,
             relocatable: header.e_type(LE) == elf::ET_REL,
             kernels: readable.then_some(metadata.kernels),
-            rsrc1_by_descriptor: descriptors(&sections, data)?,
+            symbols: symbols(&sections, data)?,
         })
+    }
+
+    /// The bytes of a kernel's own instructions; 0 if its symbol is gone.
+    pub fn code_size(&self, kernel: &Kernel) -> u64 {
+        match self.symbols.get(kernel.symbol.as_bytes()) {
+            Some(Symbol::Function { size }) => *size,
+            _ => 0,
+        }
     }
 
     /// `None` for a GPU that our table lacks.
     pub fn occupancy(&self, kernel: &Kernel) -> Option<Occupancy> {
         let hardware = processor(&self.target.processor)?.hardware;
-        let rsrc1 = self.rsrc1_by_descriptor.get(kernel.descriptor_symbol.as_bytes());
+        let rsrc1 = match self.symbols.get(kernel.descriptor_symbol.as_bytes()) {
+            Some(Symbol::Descriptor { rsrc1 }) => Some(rsrc1),
+            _ => None,
+        };
         let blocks = rsrc1.map_or(0, |rsrc1| (rsrc1 & RSRC1_VGPR_BLOCKS) + 1);
         Some(hardware.occupancy(&Demand {
             vgprs: kernel.vgprs,
@@ -138,10 +166,10 @@ fn metadata<'a>(
     Ok(metadata)
 }
 
-fn descriptors<'a>(
+fn symbols<'a>(
     sections: &SectionTable<'a, Header>,
     data: &'a [u8],
-) -> Result<HashMap<&'a [u8], u32>, FormatError> {
+) -> Result<HashMap<&'a [u8], Symbol>, FormatError> {
     let mut symbols = sections.symbols(LE, data, elf::SHT_DYNSYM)?;
     if symbols.is_empty() {
         symbols = sections.symbols(LE, data, elf::SHT_SYMTAB)?;
@@ -152,12 +180,17 @@ fn descriptors<'a>(
         let descriptor = slice(section.data(LE, data).ok()?, offset, DESCRIPTOR_SIZE)?;
         descriptor[RSRC1_OFFSET..].first_chunk().copied().map(u32::from_le_bytes)
     };
-    let found = symbols.enumerate().filter(|(_, symbol)| symbol.st_size(LE) == DESCRIPTOR_SIZE).filter_map(
-        |(index, symbol)| {
-            let section = symbols.symbol_section(LE, symbol, index).ok()??;
-            Some((symbols.symbol_name(LE, symbol).ok()?, rsrc1(section, symbol.st_value(LE))?))
-        },
-    );
+    let found = symbols.enumerate().filter_map(|(index, symbol)| {
+        let known = match symbol.st_size(LE) {
+            size if symbol.st_type() == elf::STT_FUNC => Symbol::Function { size },
+            DESCRIPTOR_SIZE => {
+                let section = symbols.symbol_section(LE, symbol, index).ok()??;
+                Symbol::Descriptor { rsrc1: rsrc1(section, symbol.st_value(LE))? }
+            }
+            _ => return None,
+        };
+        Some((symbols.symbol_name(LE, symbol).ok()?, known))
+    });
     Ok(found.collect())
 }
 

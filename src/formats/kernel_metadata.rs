@@ -3,7 +3,7 @@
 use super::FormatError;
 use super::msgpack::{Reader, Token};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Kernel<'a> {
     /// The mangled name.
     pub symbol: &'a str,

@@ -1,6 +1,6 @@
 //! How many of a kernel's waves one SIMD holds at once, by the reckoning of clang 24.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Hardware;
 
@@ -20,7 +20,7 @@ pub struct Demand {
     pub cu_mode: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     Vgprs,

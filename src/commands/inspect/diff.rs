@@ -1,19 +1,24 @@
-//! `--diff`: the kernels whose resources differ between two files.
+//! `--diff`: the kernels whose figures differ between two builds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::PathBuf;
+use std::slice;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::filter::Filter;
-use super::listing::{Code, Reader, Resources, as_text};
+use super::gate::{Gate, regression};
+use super::listing::{Located, as_text};
 use super::names::without_unit_id;
-use crate::commands::{json, table};
+use super::printer::Printer;
+use super::resources::Resources;
+use super::survey::{Detail, Survey};
+use crate::commands::json;
 use crate::gpu::TargetId;
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Serialize)]
 struct Change<'a> {
     #[serde(serialize_with = "as_text")]
     target: &'a TargetId,
@@ -21,69 +26,144 @@ struct Change<'a> {
     symbol: &'a str,
     old: Option<Resources>,
     new: Option<Resources>,
+    regression: bool,
+    file: &'a str,
+    member: Option<&'a str>,
+    /// In the new build, or for a removed kernel in the old.
+    #[serde(skip)]
+    found: Located<'a>,
 }
 
-pub fn run(out: &mut impl Write, old: &Path, new: &Path, filter: &Filter, as_json: bool) -> Result<()> {
-    let mut reader = Reader::new(filter);
-    let (old_codes, new_codes) = (read(&mut reader, old)?, read(&mut reader, new)?);
-    reader.finish_with_code(new)?;
-    let changes = changes(&old_codes, &new_codes);
+pub fn run(
+    printer: &mut Printer<impl Write>,
+    [old, new]: [&PathBuf; 2],
+    filter: &Filter,
+    gate: &mut Gate,
+    as_json: bool,
+) -> Result<()> {
+    let (old, new) = (read(old, filter)?, read(new, filter)?);
+    if !old.has_code() {
+        new.require_code(filter)?;
+    }
+    gate.check_kernels(&new)?;
+    let changes = changes(&old, &new);
+    for change in changes.iter().filter(|change| change.new.is_some()) {
+        gate.check_change(change.old.as_ref(), &change.found);
+    }
     if as_json {
-        json::print(out, &changes)?;
+        json::print(&mut printer.out, &changes)?;
     } else if changes.is_empty() {
-        writeln!(out, "no kernel's resources changed")?;
+        printer.line("no kernel's resources changed")?;
     } else {
-        print(out, &changes)?;
+        print(printer, &changes, !(old.is_one_file && new.is_one_file))?;
     }
     Ok(())
 }
 
-/// Refuses code whose kernels we cannot see, for "nothing changed" would then be a guess.
-fn read(reader: &mut Reader, path: &Path) -> Result<Vec<Code>> {
-    let codes = reader.collect(path)?;
-    ensure!(
-        codes.is_empty() || codes.iter().any(|code| code.kernels.is_some()),
-        "{} holds no code with kernel metadata\n  help: -fgpu-rdc makes it at the link; give the program or library",
-        path.display()
-    );
-    Ok(codes)
+fn read(path: &PathBuf, filter: &Filter) -> Result<Survey> {
+    let mut survey = Survey::read(slice::from_ref(path), filter, Detail::SavedFigures)?;
+    // The kernels of a file that was left out would pass for added or removed.
+    if let Some(error) = survey.errors.drain(..).next() {
+        return Err(error);
+    }
+    survey.drop_copies();
+    survey.require_figures()?;
+    Ok(survey)
 }
 
-fn changes<'a>(old: &'a [Code], new: &'a [Code]) -> Vec<Change<'a>> {
-    // Sets, because several translation units may each hold a kernel of one name.
-    let mut kernels: BTreeMap<(&TargetId, &str, &str), [BTreeSet<Resources>; 2]> = BTreeMap::new();
-    for (side, codes) in [old, new].into_iter().enumerate() {
-        for code in codes {
-            for kernel in code.kernels.iter().flatten() {
-                let key = (&code.target, &*kernel.name.name, without_unit_id(&kernel.name.symbol));
-                kernels.entry(key).or_default()[side].insert(kernel.resources);
-            }
+fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<Change<'a>> {
+    // Lists, because several translation units may each hold a kernel of one name.
+    let mut kernels: BTreeMap<(&TargetId, &str), [Vec<Located>; 2]> = BTreeMap::new();
+    for (age, survey) in [old, new].into_iter().enumerate() {
+        for found in survey.kernels() {
+            let key = (&found.code.target, without_unit_id(&found.kernel.name.symbol));
+            kernels.entry(key).or_default()[age].push(found);
         }
     }
     let mut changes = Vec::new();
-    for ((target, name, symbol), [old, new]) in kernels {
-        let (mut gone, mut come) = (old.difference(&new).copied(), new.difference(&old).copied());
-        let pairs =
-            std::iter::repeat_with(|| (gone.next(), come.next())).take_while(|pair| *pair != (None, None));
-        changes.extend(pairs.map(|(old, new)| Change { target, name, symbol, old, new }));
+    for ((target, symbol), [before, after]) in kernels {
+        for (before, after) in pairs(before, after, old.is_one_file && new.is_one_file) {
+            let Some(found) = after.or(before) else { continue };
+            let [old, new] = [before, after].map(|found| found.map(|found| found.kernel.resources));
+            changes.push(Change {
+                target,
+                name: found.kernel.name.text(),
+                symbol,
+                old,
+                new,
+                regression: new.is_some_and(|new| regression(old.as_ref(), &new).is_some()),
+                file: &found.binary.file,
+                member: found.code.place.member.as_deref(),
+                found,
+            });
+        }
     }
+    let key = |change: &Change<'a>| {
+        (change.target, change.name, change.file, change.member, change.old, change.new)
+    };
+    changes.sort_by_key(key);
+    changes.dedup_by_key(|change| key(change));
     changes
 }
 
-fn print(out: &mut impl Write, changes: &[Change]) -> io::Result<()> {
-    let row = |change: &Change| {
-        let (verb, cells) =
-            match (change.old.as_ref().map(Resources::cells), change.new.as_ref().map(Resources::cells)) {
-                (Some(old), Some(new)) => ("changed", old.into_iter().zip(new).map(transition).collect()),
-                (Some(old), None) => ("removed", old.to_vec()),
-                (None, new) => ("added", new.unwrap_or_default().to_vec()),
-            };
-        [vec![verb.to_owned(), change.target.to_string()], cells, vec![change.name.to_owned()]].concat()
+type Pair<'a> = (Option<Located<'a>>, Option<Located<'a>>);
+
+/// Matches up the copies of one kernel, and leaves out those that did not change. Copies in files of
+/// one name go together first, or one could hide behind another that always had its new figures.
+fn pairs<'a>(mut old: Vec<Located<'a>>, mut new: Vec<Located<'a>>, are_single_files: bool) -> Vec<Pair<'a>> {
+    let figures = |found: &Located| found.kernel.resources;
+    let unit = |found: &Located<'a>| {
+        let file = found.binary.file.rsplit('/').next().filter(|_| !are_single_files);
+        (file, found.code.place.member.as_deref())
     };
-    let header = [&["CHANGE", "GPU"][..], &Resources::COLUMNS, &["KERNEL"]].concat();
-    table::print(out, &header, &changes.iter().map(row).collect::<Vec<_>>())
+    let mut all_figures = [&old, &new].map(|all| all.iter().map(figures).collect::<Vec<_>>());
+    all_figures.iter_mut().for_each(|all| all.sort());
+    let mut pairs = Vec::new();
+    for figures_must_agree in [true, false] {
+        let key = |found: &Located<'a>| (unit(found), figures_must_agree.then(|| figures(found)));
+        let mut waiting: BTreeMap<_, Vec<Located>> = BTreeMap::new();
+        old.into_iter().rev().for_each(|found| waiting.entry(key(&found)).or_default().push(found));
+        new.retain(|after| {
+            let before = waiting.get_mut(&key(after)).and_then(Vec::pop);
+            pairs.extend(before.filter(|_| !figures_must_agree).map(|before| (Some(before), Some(*after))));
+            before.is_none()
+        });
+        old = waiting.into_values().flat_map(|same| same.into_iter().rev()).collect();
+    }
+    // What is left has moved to another file, or came, or went.
+    old.retain(|found| all_figures[1].binary_search(&figures(found)).is_err());
+    new.retain(|found| all_figures[0].binary_search(&figures(found)).is_err());
+    pairs.extend(
+        (0..old.len().max(new.len())).map(|index| (old.get(index).copied(), new.get(index).copied())),
+    );
+    pairs
 }
 
-fn transition((old, new): (String, String)) -> String {
-    if old == new { new } else { format!("{old} -> {new}") }
+fn print(printer: &mut Printer<impl Write>, changes: &[Change], names_files: bool) -> io::Result<()> {
+    let file = names_files.then_some("FILE");
+    let mut rows = Vec::new();
+    for change in changes {
+        let (verb, cells) =
+            match [change.old, change.new].map(|figures| figures.map(|figures| figures.cells())) {
+                [Some(old), Some(new)] => {
+                    let cell = |((old, new), column): ((String, String), &'static str)| {
+                        if old == new {
+                            return new;
+                        }
+                        printer.keep(column);
+                        format!("{old} -> {new}")
+                    };
+                    ("changed", old.into_iter().zip(new).zip(Resources::COLUMNS).map(cell).collect())
+                }
+                [Some(old), None] => ("removed", old.to_vec()),
+                [None, new] => ("added", new.unwrap_or_default().to_vec()),
+            };
+        let names = file.map(|_| change.found.origin()).into_iter().chain([change.name.to_owned()]);
+        rows.push(
+            [verb.to_owned(), change.target.to_string()].into_iter().chain(cells).chain(names).collect(),
+        );
+    }
+    let header: Vec<&str> =
+        ["CHANGE", "GPU"].into_iter().chain(Resources::COLUMNS).chain(file).chain(["KERNEL"]).collect();
+    printer.table(None, &header, rows)
 }

@@ -1,32 +1,33 @@
 //! `--disassemble`: each code object through `llvm-objdump`.
 
 use std::io::{self, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
 use super::filter::Filter;
-use super::listing::{Code, Format, Reader};
+use super::listing::{Code, Format};
+use super::survey::{Survey, is_one_file};
 
-pub fn run(out: &mut impl Write, path: &Path, objdump: &Path, filter: &Filter) -> Result<()> {
+pub fn run(out: &mut impl Write, paths: &[PathBuf], objdump: &Path, filter: &Filter) -> Result<()> {
     let mut any_machine_code = false;
-    let mut reader = Reader::new(filter);
-    reader.visit(path, |code, content| {
+    let survey = Survey::in_turn(paths, filter, |path, code, content| {
+        let file = if is_one_file(paths) { String::new() } else { format!(" of {}", path.display()) };
         let member = code.place.member.as_ref().map(|member| format!(" ({member})")).unwrap_or_default();
-        let title = format!("{}, bundle {}{member}", code.target, code.place.number);
+        let title = format!("{}, bundle {}{file}{member}", code.target, code.place.number);
         if !matches!(code.format, Format::Hsaco | Format::Relocatable) {
             return Ok(writeln!(out, "// {title}: {}, not machine code", code.format.name())?);
         }
         any_machine_code = true;
         writeln!(out, "// {title}")?;
-        disassemble(out, command(objdump, &code, filter), content)
+        disassemble(out, command(objdump, code, filter), content)
     })?;
-    reader.finish_with_code(path)?;
+    survey.require_code(filter)?;
     ensure!(
         any_machine_code,
         "{} holds no machine code\n  help: -fgpu-rdc makes it at the link; give the program or library",
-        path.display()
+        survey.subject
     );
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! `--extract`: each code object as a file of its own.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::filter::Filter;
-use super::listing::{Code, Format, Reader};
+use super::listing::{Code, Format};
+use super::survey::Survey;
 use crate::commands::binary_output::Folder;
 use crate::commands::json;
 
@@ -18,18 +19,23 @@ struct Extracted {
     code: Code,
 }
 
-pub fn run(out: &mut impl Write, path: &Path, folder: &Path, filter: &Filter, as_json: bool) -> Result<()> {
+pub fn run(
+    out: &mut impl Write,
+    paths: &[PathBuf],
+    folder: &Path,
+    filter: &Filter,
+    as_json: bool,
+) -> Result<()> {
     let mut folder = Folder::new(folder);
     let mut extracted = Vec::new();
-    let mut reader = Reader::new(filter);
-    reader.visit(path, |code, content| {
+    let survey = Survey::in_turn(paths, filter, |path, code, content| {
         let source = code.place.member.as_ref().map_or(path, Path::new).file_name().unwrap_or_default();
         let stem = format!("{}.{}.{}", source.display(), code.place.number, code.target);
         let path = folder.add(&stem, extension(code.format), content)?;
-        extracted.push(Extracted { path: path.display().to_string(), code });
+        extracted.push(Extracted { path: path.display().to_string(), code: code.clone() });
         Ok(())
     })?;
-    reader.finish_with_code(path)?;
+    survey.require_code(filter)?;
     if as_json {
         return Ok(json::print(out, &extracted)?);
     }

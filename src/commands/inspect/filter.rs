@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
+use super::listing::Code;
 use super::names::Name;
 use crate::gpu::TargetId;
 
@@ -29,9 +30,21 @@ impl Filter {
         self.arch.is_empty() || self.arch.iter().any(picks)
     }
 
-    pub fn takes_kernel(&self, name: &Name) -> bool {
-        !self.names_kernels()
-            || self.kernel.iter().any(|text| name.name.contains(text) || name.symbol.contains(text))
+    /// Drops the kernels that were not asked for, and says whether `code` is still wanted.
+    pub fn narrow(&self, code: &mut Code) -> bool {
+        if !self.takes_target(&code.target) {
+            return false;
+        }
+        if !self.names_kernels() {
+            return true;
+        }
+        let takes = |name: &Name| {
+            self.kernel.iter().any(|text| name.symbol.contains(text) || name.text().contains(text))
+        };
+        code.kernels.as_mut().is_some_and(|kernels| {
+            kernels.retain(|kernel| takes(&kernel.name));
+            !kernels.is_empty()
+        })
     }
 
     pub fn names_kernels(&self) -> bool {

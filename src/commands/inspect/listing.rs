@@ -1,23 +1,39 @@
 //! What is known of each code object in a file. Every mode of `inspect` starts from this.
 
 use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::{Serialize, Serializer};
 
 use super::filter::Filter;
 use super::names::{self, Name, Names};
-use crate::commands::binary_input::{Place, walk};
+use super::resources::Resources;
+use crate::commands::binary_input::{Place, walk_or_else};
 use crate::formats::bitcode;
 use crate::formats::bundle::device_target;
 use crate::formats::code_object::CodeObject;
-use crate::formats::kernel_metadata;
-use crate::gpu::{Limit, Occupancy, TargetId};
+use crate::formats::scan::FatBinary;
+use crate::gpu::TargetId;
+
+/// One file, and the code in it that passed the filter.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Binary {
+    pub file: String,
+    /// The archives that hold the code, where the file only refers to it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kpacks: Vec<String>,
+    #[serde(rename = "code_objects")]
+    pub codes: Vec<Code>,
+    /// All that it has code for, whatever the filter.
+    #[serde(skip)]
+    pub targets: BTreeSet<TargetId>,
+}
 
 /// One GPU's entry in a fat binary.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Code {
     #[serde(flatten)]
     pub place: Place,
@@ -34,6 +50,31 @@ pub struct Code {
     pub size: usize,
     /// `None` where we cannot tell.
     pub kernels: Option<Vec<Kernel>>,
+    /// Equal for an object's code and for its copy in a library.
+    #[serde(skip)]
+    pub fingerprint: u64,
+    /// Of the instructions and constants. Only `--sizes` pays for it.
+    #[serde(skip)]
+    pub digest: Option<blake3::Hash>,
+}
+
+impl Code {
+    /// Code of which only the GPU is known so far.
+    pub fn new(place: Place, target: TargetId, format: Format) -> Self {
+        Self {
+            place,
+            compressed: false,
+            id: String::new(),
+            target,
+            built_for: None,
+            format,
+            version: None,
+            size: 0,
+            kernels: None,
+            fingerprint: 0,
+            digest: None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,176 +104,98 @@ impl Serialize for Format {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Kernel {
     #[serde(flatten, serialize_with = "names::serialize")]
-    pub name: Rc<Name>,
+    pub name: Arc<Name>,
     #[serde(flatten)]
     pub resources: Resources,
+    /// Of its instructions, without the functions that it calls.
+    #[serde(skip)]
+    pub bytes: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Resources {
-    pub vgprs: u32,
-    pub agprs: u32,
-    pub sgprs: u32,
-    pub lds: u32,
-    pub scratch: u32,
-    pub dynamic_stack: bool,
-    pub vgpr_spills: u32,
-    pub sgpr_spills: u32,
-    pub wave_size: u32,
-    pub max_workgroup_size: u32,
-    pub occupancy: Option<u32>,
-    pub limited_by: Option<Limit>,
+/// A kernel on one GPU, with where it was found.
+#[derive(Clone, Copy)]
+pub struct Located<'a> {
+    pub binary: &'a Binary,
+    pub code: &'a Code,
+    pub kernel: &'a Kernel,
 }
 
-impl Resources {
-    pub const COLUMNS: [&str; 11] =
-        ["VGPR", "AGPR", "SGPR", "LDS", "SCRATCH", "VSPILL", "SSPILL", "WAVE", "GROUP", "OCC", "LIMIT"];
-
-    fn new(kernel: &kernel_metadata::Kernel, occupancy: Option<Occupancy>) -> Self {
-        Self {
-            vgprs: kernel.vgprs,
-            agprs: kernel.agprs,
-            sgprs: kernel.sgprs,
-            lds: kernel.lds,
-            scratch: kernel.scratch,
-            dynamic_stack: kernel.dynamic_stack,
-            vgpr_spills: kernel.vgpr_spills,
-            sgpr_spills: kernel.sgpr_spills,
-            wave_size: kernel.wave_size,
-            max_workgroup_size: kernel.max_workgroup_size,
-            occupancy: occupancy.map(|occupancy| occupancy.waves),
-            limited_by: occupancy.and_then(|occupancy| occupancy.limit),
-        }
+impl Located<'_> {
+    /// The file, and in brackets the archive member.
+    pub fn origin(&self) -> String {
+        let file = &self.binary.file;
+        self.code.place.member.as_ref().map_or_else(|| file.clone(), |member| format!("{file}({member})"))
     }
-
-    pub fn cells(&self) -> [String; 11] {
-        let limit = match self.limited_by {
-            None if self.occupancy.is_none() => "-",
-            None => "none",
-            Some(Limit::Vgprs) => "vgpr",
-            Some(Limit::Sgprs) => "sgpr",
-            Some(Limit::WorkgroupSize) => "group",
-            Some(Limit::Lds) => "lds",
-            Some(Limit::ReservedVgprs) => "reserved",
-        };
-        [
-            self.vgprs.to_string(),
-            self.agprs.to_string(),
-            self.sgprs.to_string(),
-            self.lds.to_string(),
-            format!("{}{}", self.scratch, if self.dynamic_stack { "+" } else { "" }),
-            self.vgpr_spills.to_string(),
-            self.sgpr_spills.to_string(),
-            self.wave_size.to_string(),
-            self.max_workgroup_size.to_string(),
-            or_dash(self.occupancy),
-            limit.to_owned(),
-        ]
-    }
-}
-
-pub fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
 pub fn as_text<S: Serializer>(target: &TargetId, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(target)
 }
 
-/// Reads files through a filter, and remembers enough to say why nothing passed it.
-pub struct Reader<'a> {
-    filter: &'a Filter,
-    names: Names,
-    targets_seen: BTreeSet<TargetId>,
-    matched: bool,
-    /// The archives that hold the last file's code, if it only refers to it.
-    pub kpacks: Vec<PathBuf>,
+/// Reads the file at `path`, and calls `visit` with each code object that passes and its bytes. A file of
+/// another kind goes to `otherwise`.
+pub fn read(
+    path: &Path,
+    filter: &Filter,
+    names: &mut Names,
+    mut visit: impl FnMut(&mut Code, &[u8]) -> Result<()>,
+    otherwise: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<Binary> {
+    let mut binary = Binary { file: path.display().to_string(), ..Binary::default() };
+    let read_entries = |place: &Place, fat_binary: &FatBinary| {
+        for entry in fat_binary.entries {
+            let named = device_target(entry.id);
+            if let Some(unwanted) = named.as_ref().filter(|target| !filter.takes_target(target)) {
+                binary.targets.insert(unwanted.clone());
+                continue;
+            }
+            let context = || format!("bundle {}, {}", place.number, entry.id);
+            let (format, object) = identify(entry.content).with_context(context)?;
+            let built_for = object.as_ref().map(|object| object.target.clone());
+            let Some(target) = named.or_else(|| built_for.clone()) else { continue };
+            binary.targets.insert(target.clone());
+            let mut code = Code {
+                compressed: fat_binary.compressed,
+                id: entry.id.to_owned(),
+                built_for,
+                version: object.as_ref().and_then(|object| object.version),
+                size: entry.content.len(),
+                kernels: object.as_ref().and_then(|object| kernels(object, names)),
+                fingerprint: fingerprint(object.as_ref(), entry.content),
+                ..Code::new(place.clone(), target, format)
+            };
+            if filter.narrow(&mut code) {
+                visit(&mut code, entry.content)?;
+                binary.codes.push(code);
+            }
+        }
+        Ok(())
+    };
+    let kpacks: Vec<PathBuf> = walk_or_else(path, read_entries, otherwise)?;
+    binary.kpacks = kpacks.iter().map(|path| path.display().to_string()).collect();
+    Ok(binary)
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(filter: &'a Filter) -> Self {
-        Self {
-            filter,
-            names: Names::default(),
-            targets_seen: BTreeSet::new(),
-            matched: false,
-            kpacks: Vec::new(),
-        }
-    }
+fn kernels(object: &CodeObject, names: &mut Names) -> Option<Vec<Kernel>> {
+    let kernels = object.kernels.as_ref()?.iter().map(|kernel| Kernel {
+        name: names.of(kernel.symbol),
+        resources: Resources::new(kernel, object.occupancy(kernel)),
+        bytes: object.code_size(kernel),
+    });
+    Some(kernels.collect())
+}
 
-    /// Calls `visit` with each code object that passes, and its bytes.
-    pub fn visit(&mut self, path: &Path, mut visit: impl FnMut(Code, &[u8]) -> Result<()>) -> Result<()> {
-        self.kpacks = walk(path, |place, fat_binary| {
-            for entry in fat_binary.entries {
-                let context = || format!("bundle {}, {}", place.number, entry.id);
-                let (format, object) = identify(entry.content).with_context(context)?;
-                let built_for = object.as_ref().map(|object| object.target.clone());
-                let Some(target) = device_target(entry.id).or_else(|| built_for.clone()) else { continue };
-                self.targets_seen.insert(target.clone());
-                if !self.filter.takes_target(&target) {
-                    continue;
-                }
-                let kernels = object.as_ref().and_then(|object| self.kernels(object));
-                if self.filter.names_kernels() && kernels.as_ref().is_none_or(Vec::is_empty) {
-                    continue;
-                }
-                self.matched = true;
-                let code = Code {
-                    place: place.clone(),
-                    compressed: fat_binary.compressed,
-                    id: entry.id.to_owned(),
-                    target,
-                    built_for,
-                    format,
-                    version: object.and_then(|object| object.version),
-                    size: entry.content.len(),
-                    kernels,
-                };
-                visit(code, entry.content)?;
-            }
-            Ok(())
-        })?;
-        Ok(())
+/// Kernels stand for the content where there are any, so that most of a file is never read.
+fn fingerprint(object: Option<&CodeObject>, content: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    match object.and_then(|object| object.kernels.as_ref()).filter(|kernels| !kernels.is_empty()) {
+        Some(kernels) => (kernels, content.len()).hash(&mut hasher),
+        None => content.hash(&mut hasher),
     }
-
-    pub fn collect(&mut self, path: &Path) -> Result<Vec<Code>> {
-        let mut codes = Vec::new();
-        self.visit(path, |code, _| {
-            codes.push(code);
-            Ok(())
-        })?;
-        Ok(codes)
-    }
-
-    /// Whether there was any GPU code. It is an error if there was and the filter passed none.
-    pub fn finish(self, path: &Path) -> Result<bool> {
-        if !self.matched {
-            self.filter.explain_no_match(&self.targets_seen).with_context(|| path.display().to_string())?;
-        }
-        Ok(self.matched)
-    }
-
-    /// Like [`Self::finish`], for a mode that has nothing to do without GPU code.
-    pub fn finish_with_code(self, path: &Path) -> Result<()> {
-        anyhow::ensure!(
-            self.finish(path)?,
-            "{} holds no GPU code\n  help: was it compiled as HIP?",
-            path.display()
-        );
-        Ok(())
-    }
-
-    fn kernels(&mut self, object: &CodeObject) -> Option<Vec<Kernel>> {
-        let chosen = object.kernels.as_ref()?.iter().filter_map(|kernel| {
-            let name = self.names.of(kernel.symbol);
-            let passes = self.filter.takes_kernel(&name);
-            passes.then(|| Kernel { name, resources: Resources::new(kernel, object.occupancy(kernel)) })
-        });
-        Some(chosen.collect())
-    }
+    hasher.finish()
 }
 
 fn identify(content: &[u8]) -> Result<(Format, Option<CodeObject<'_>>)> {

@@ -1,8 +1,8 @@
-//! Kernel names. A library repeats each for every GPU, so each is demangled and stored once.
+//! Kernel names. A library repeats each for every GPU, so each is stored once, and demangled when first shown.
 
 use std::collections::HashMap;
 use std::fmt;
-use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 use serde::Serialize;
@@ -12,31 +12,49 @@ const MAX_NAME_LENGTH: usize = 1 << 20;
 /// Above the demangler's default, to leave room for deeply nested template libraries.
 const MAX_DEPTH: u32 = 256;
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug)]
 pub struct Name {
-    /// Demangled where possible, else the symbol.
-    pub name: String,
     pub symbol: String,
+    demangled: OnceLock<String>,
+}
+
+impl Name {
+    /// Demangled where possible, else the symbol.
+    pub fn text(&self) -> &str {
+        self.demangled.get_or_init(|| {
+            let plain = without_unit_id(&self.symbol);
+            demangle(plain).unwrap_or_else(|| plain.into())
+        })
+    }
 }
 
 #[derive(Default)]
-pub struct Names(HashMap<String, Rc<Name>>);
+pub struct Names(HashMap<String, Arc<Name>>);
 
 impl Names {
-    pub fn of(&mut self, symbol: &str) -> Rc<Name> {
+    pub fn of(&mut self, symbol: &str) -> Arc<Name> {
         if let Some(name) = self.0.get(symbol) {
             return name.clone();
         }
-        let plain = without_unit_id(symbol);
-        let name =
-            Rc::new(Name { name: demangle(plain).unwrap_or_else(|| plain.into()), symbol: symbol.into() });
+        let name = Arc::new(Name { symbol: symbol.into(), demangled: OnceLock::new() });
         self.0.insert(symbol.to_owned(), name.clone());
         name
     }
 }
 
-pub fn serialize<S: serde::Serializer>(name: &Rc<Name>, serializer: S) -> Result<S::Ok, S::Error> {
-    Name::serialize(name, serializer)
+pub fn serialize<S: serde::Serializer>(name: &Arc<Name>, serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Both<'a> {
+        name: &'a str,
+        symbol: &'a str,
+    }
+    Both { name: name.text(), symbol: &name.symbol }.serialize(serializer)
+}
+
+/// A demangled name up to its template arguments or parameters.
+pub fn stem(name: &str) -> &str {
+    let opens = |&(at, _): &(usize, &str)| !name[at..].starts_with("(anonymous namespace)");
+    name.match_indices(['<', '(']).find(opens).map_or(name, |(at, _)| &name[..at])
 }
 
 /// Under `-fgpu-rdc` clang makes a static kernel's symbol unique with a hash that differs between builds.
@@ -80,7 +98,7 @@ mod tests {
             ("f", "f"),
             ("_Z999", "_Z999"),
         ] {
-            assert_eq!(Names::default().of(symbol).name, name);
+            assert_eq!(Names::default().of(symbol).text(), name);
         }
     }
 
@@ -89,7 +107,7 @@ mod tests {
         let steps =
             "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().map(|last| format!("S0_IS{last}_S{last}_E"));
         let symbol = format!("_Z1k1a1bIS_S_E{}", steps.collect::<String>());
-        assert!(Names::default().of(&symbol[..25]).name.ends_with("b<b<a, a>, b<a, a> >)"));
-        assert_eq!(Names::default().of(&symbol).name, symbol);
+        assert!(Names::default().of(&symbol[..25]).text().ends_with("b<b<a, a>, b<a, a> >)"));
+        assert_eq!(Names::default().of(&symbol).text(), symbol);
     }
 }

@@ -5,14 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
-use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::filter::{Filter, list};
+use super::filter::list;
 use super::gpu::Gpu;
-use super::listing::{Code, Format, Reader, as_text};
+use super::listing::{Binary, Code, Format, as_text};
+use super::survey::{Files, Survey};
 use crate::commands::binary_input::Place;
 use crate::commands::json;
 use crate::gpu::{TargetId, processor};
@@ -45,16 +45,29 @@ struct Verdict {
     help: Option<String>,
 }
 
-pub fn run(out: &mut impl Write, path: &Path, gpu: &Gpu, as_json: bool) -> Result<bool> {
-    let codes = Reader::new(&Filter::default()).collect(path)?;
-    let bundles: Vec<_> = codes
-        .chunk_by(|a, b| a.place == b.place)
-        .map(|codes| Judged { place: &codes[0].place, verdict: judge(codes, gpu) })
-        .collect();
+pub fn run(out: &mut impl Write, survey: &Survey, gpu: &Gpu, as_json: bool) -> Result<bool> {
+    let answers: Vec<Answer> = survey.binaries.iter().map(|binary| answer(binary, gpu)).collect();
+    match &answers[..] {
+        [answer] if as_json && survey.is_one_file => json::print(out, answer)?,
+        files if as_json => json::print(out, &Files { files })?,
+        [] => writeln!(out, "{} holds no GPU code", survey.subject)?,
+        _ => answers.iter().try_for_each(|answer| print(out, answer))?,
+    }
+    Ok(!answers.is_empty() && answers.iter().all(|answer| answer.runs))
+}
+
+fn answer<'a>(binary: &'a Binary, gpu: &'a Gpu) -> Answer<'a> {
+    let judged = |codes: &'a [Code]| {
+        let mut verdict = judge(codes, gpu);
+        if !verdict.runs && !binary.kpacks.is_empty() {
+            verdict.help =
+                Some(format!("install the package with the kpack archive for {}", gpu.id.processor));
+        }
+        Judged { place: &codes[0].place, verdict }
+    };
+    let bundles: Vec<_> = binary.codes.chunk_by(|a, b| a.place == b.place).map(judged).collect();
     let runs = !bundles.is_empty() && bundles.iter().all(|bundle| bundle.verdict.runs);
-    let answer = Answer { file: &path.to_string_lossy(), gpu: &gpu.id, runs, bundles };
-    if as_json { json::print(out, &answer) } else { print(out, &answer) }?;
-    Ok(runs)
+    Answer { file: &binary.file, gpu: &gpu.id, runs, bundles }
 }
 
 fn print(out: &mut impl Write, Answer { file, gpu, runs, bundles }: &Answer) -> io::Result<()> {
@@ -180,17 +193,7 @@ mod tests {
     use super::*;
 
     fn code(target: &str) -> Code {
-        Code {
-            place: Place { number: 1, member: None },
-            compressed: false,
-            id: String::new(),
-            target: TargetId::parse(target).unwrap(),
-            built_for: None,
-            format: Format::Hsaco,
-            version: None,
-            size: 0,
-            kernels: None,
-        }
+        Code::new(Place { number: 1, member: None }, TargetId::parse(target).unwrap(), Format::Hsaco)
     }
 
     #[test]

@@ -2,45 +2,63 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::Path;
 
-use anyhow::Result;
 use serde::Serialize;
 
-use super::filter::Filter;
-use super::listing::{Code, Format, Kernel, Reader, Resources, or_dash};
-use crate::commands::{json, table};
+use super::listing::{Binary, Code, Format, Located};
+use super::printer::Printer;
+use super::resources::{Resources, or_dash};
+use super::survey::{Files, Survey};
+use crate::commands::json;
 use crate::gpu::TargetId;
 
 #[derive(Serialize)]
-struct Summary<'a> {
-    file: &'a str,
-    code_objects: &'a [Code],
+#[serde(untagged)]
+pub enum Listing<'a> {
+    One(&'a Binary),
+    Several(Files<Vec<&'a Binary>>),
 }
 
-pub fn run(out: &mut impl Write, path: &Path, filter: &Filter, as_json: bool) -> Result<()> {
-    let mut reader = Reader::new(filter);
-    let codes = reader.collect(path)?;
-    let kpacks = std::mem::take(&mut reader.kpacks);
-    let has_code = reader.finish(path)?;
-    let file = &*path.to_string_lossy();
-    if as_json {
-        json::print(out, &Summary { file, code_objects: &codes })?;
-    } else if has_code {
-        for kpack in kpacks {
-            writeln!(out, "{file} keeps GPU code in {}", kpack.display())?;
+impl<'a> Listing<'a> {
+    pub fn new(binaries: &'a [Binary], is_one_file: bool) -> Self {
+        match binaries {
+            [binary] if is_one_file => Self::One(binary),
+            _ => Self::Several(Files {
+                files: binaries.iter().filter(|binary| !binary.codes.is_empty()).collect(),
+            }),
         }
-        print_gpus(out, &codes)?;
-        print_kernels(out, &codes)?;
-    } else {
-        writeln!(out, "{file} holds no GPU code")?;
+    }
+}
+
+pub fn run(printer: &mut Printer<impl Write>, survey: &Survey, as_json: bool) -> io::Result<()> {
+    if as_json {
+        return json::print(&mut printer.out, &Listing::new(&survey.binaries, survey.is_one_file));
+    }
+    if !survey.has_code() {
+        return printer.line(format!("{} holds no GPU code", printer.name(&survey.subject)));
+    }
+    print_notes(printer, survey)?;
+    print_gpus(printer, survey)?;
+    print_kernels(printer, survey)
+}
+
+/// Says where the code that is shown differs from what the files themselves hold.
+pub fn print_notes(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<()> {
+    for Binary { file, kpacks, .. } in &survey.binaries {
+        for kpack in kpacks {
+            printer.line(format!("{} keeps GPU code in {}", printer.name(file), printer.name(kpack)))?;
+        }
+    }
+    if survey.copies > 0 {
+        printer
+            .line(format!("Code objects left out as copies of those in other files: {}", survey.copies))?;
     }
     Ok(())
 }
 
-fn print_gpus(out: &mut impl Write, codes: &[Code]) -> io::Result<()> {
+fn print_gpus(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<()> {
     let mut groups: BTreeMap<(&TargetId, Format, bool, Option<u32>), Vec<&Code>> = BTreeMap::new();
-    for code in codes {
+    for code in survey.codes() {
         groups.entry((&code.target, code.format, code.compressed, code.version)).or_default().push(code);
     }
     let rows = groups.into_iter().map(|((target, format, compressed, version), codes)| {
@@ -54,31 +72,20 @@ fn print_gpus(out: &mut impl Write, codes: &[Code]) -> io::Result<()> {
             codes.iter().map(|code| code.size).sum::<usize>().to_string(),
         ]
     });
-    table::print(out, &["GPU", "FORMAT", "VERSION", "OBJECTS", "KERNELS", "BYTES"], &rows.collect::<Vec<_>>())
+    printer.table(None, &["GPU", "FORMAT", "VERSION", "OBJECTS", "KERNELS", "BYTES"], rows.collect())
 }
 
-fn print_kernels(out: &mut impl Write, codes: &[Code]) -> io::Result<()> {
-    let mut by_target: BTreeMap<&TargetId, Vec<(&Code, &Kernel)>> = BTreeMap::new();
-    for code in codes {
-        for kernel in code.kernels.iter().flatten() {
-            by_target.entry(&code.target).or_default().push((code, kernel));
-        }
-    }
-    let in_archive = codes.iter().any(|code| code.place.member.is_some());
-    let header: Vec<&str> =
-        Resources::COLUMNS.into_iter().chain(in_archive.then_some("MEMBER")).chain(["KERNEL"]).collect();
-    let row = |(code, kernel): (&Code, &Kernel)| {
-        kernel
-            .resources
-            .cells()
-            .into_iter()
-            .chain(code.place.member.clone())
-            .chain([kernel.name.name.clone()])
-            .collect()
+fn print_kernels(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<()> {
+    let mut by_target: BTreeMap<&TargetId, Vec<Located>> = BTreeMap::new();
+    survey.kernels().for_each(|found| by_target.entry(&found.code.target).or_default().push(found));
+    let origin = survey.origin_column();
+    let header: Vec<&str> = Resources::COLUMNS.into_iter().chain(origin).chain(["KERNEL"]).collect();
+    let row = |found: Located| {
+        let (figures, name) = (found.kernel.resources.cells(), found.kernel.name.text().to_owned());
+        figures.into_iter().chain(origin.map(|_| survey.origin_cell(&found))).chain([name]).collect()
     };
     for (target, kernels) in by_target {
-        writeln!(out, "\n{target}")?;
-        table::print(out, &header, &kernels.into_iter().map(row).collect::<Vec<_>>())?;
+        printer.table(Some(&target.to_string()), &header, kernels.into_iter().map(row).collect())?;
     }
     Ok(())
 }

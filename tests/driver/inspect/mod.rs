@@ -3,7 +3,9 @@
 mod bundle;
 mod figures;
 mod files;
+mod gate;
 mod kpack;
+mod trees;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -150,4 +152,16 @@ fn kernels_in_notes(notes: &str) -> Vec<BTreeMap<&str, &str>> {
         line.strip_prefix("    .").unwrap_or(line).split_once(':').map(|(key, value)| (key, value.trim()))
     }
     notes.split("\n  - .").skip(1).map(|kernel| kernel.lines().filter_map(field).collect()).collect()
+}
+
+/// A kernel that holds `values` numbers at once in 24 registers, and so spills from about twenty on.
+fn holding(name: &str, values: u32) -> String {
+    format!(
+        r#"__global__ __attribute__((amdgpu_num_vgpr(24))) void {name}(volatile int* in) {{
+  int live[{values}];
+  _Pragma("unroll") for (int i = 0; i < {values}; ++i) live[i] = in[i];
+  _Pragma("unroll") for (int i = 0; i < {values}; ++i) in[i] = live[i];
+}}
+"#
+    )
 }
