@@ -1,38 +1,52 @@
-//! `hipdrv report`: where a traced build's time and memory went.
+//! `hipdrv report`: where a traced build's time and memory went, and why its jobs ran.
 
+mod causes;
+mod critical_path;
+mod html;
 mod summary;
+mod text;
 mod timeline;
 
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
 
 use anyhow::{Result, ensure};
 
-use super::{json, table};
+use super::json;
+use crate::plan::Kind;
 use crate::sys::disk::write_named;
-use crate::trace;
-use summary::{Group, Summary};
+use crate::trace::{self, Record};
+use summary::Summary;
 
-/// Show where the time and memory of a traced build went
+/// Show where a traced build's time went, and why its jobs ran
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder that HIPDRV_TRACE named
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    /// List the N slowest files
+    /// List the N slowest files and the N costliest causes
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
+    /// The cores that the build had [default: this machine's]
+    #[arg(long, value_name = "N")]
+    cores: Option<NonZero<u32>>,
+    /// Also write the report as one web page, with a timeline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Where to write the timeline for Perfetto [default: DIR/timeline.json]
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
-    /// Print JSON, with every file
+    /// Print JSON, with every file and cause
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (records, damaged) = trace::read(&args.folder)?;
+    let (mut records, damaged) = trace::read(&args.folder)?;
     if damaged > 0 {
         writeln!(io::stderr(), "hipdrv: warning: damaged records were left out: {damaged}")?;
     }
@@ -41,46 +55,39 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "{} holds no trace\n  help: build with HIPDRV_TRACE set to its absolute path",
         args.folder.display()
     );
+    credit_steps_to_sources(&mut records);
     let timeline = args.timeline.unwrap_or_else(|| args.folder.join("timeline.json"));
     write_named(&timeline, |out| timeline::write(out, &records))?;
 
-    let summary = Summary::of(&records);
+    let own_cores = || thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    let summary = Summary::of(&records, args.cores.map_or_else(own_cores, NonZero::get));
+    if let Some(page) = &args.html {
+        write_named(page, |out| html::write(out, &summary, &records))?;
+    }
     let mut out = io::BufWriter::new(io::stdout().lock());
     if args.json {
         json::print(&mut out, &summary)?;
     } else {
-        print(&mut out, &summary, args.top)?;
+        text::print(&mut out, &summary, args.top)?;
         writeln!(out, "\nTimeline for ui.perfetto.dev: {}", timeline.display())?;
+        args.html.iter().try_for_each(|page| writeln!(out, "Web page: {}", page.display()))?;
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn print(out: &mut impl Write, summary: &Summary, top: usize) -> io::Result<()> {
-    let mib = |bytes: u64| format!("{} MiB", bytes.div_ceil(1 << 20));
-    let Summary { total, wall_seconds, .. } = summary;
-    writeln!(out, "Jobs:         {} ({} failed)", total.jobs, total.failed)?;
-    writeln!(out, "Time:         {wall_seconds:.2} s from first to last, {:.2} s in jobs", total.seconds)?;
-    writeln!(
-        out,
-        "Peak memory:  {} in one job, at most {} at once",
-        mib(total.peak_memory),
-        mib(summary.peak_memory_at_once)
-    )?;
-    writeln!(out, "Cache saved:  {:.2} s", total.saved_seconds)?;
-    let files = &summary.files[..top.min(summary.files.len())];
-    for (heading, groups) in [("FILE", files), ("SIDE", &summary.sides), ("SERVED", &summary.served)] {
-        let row = |Group { name, figures }: &Group| {
-            let [seconds, saved] =
-                [figures.seconds, figures.saved_seconds].map(|time| format!("{time:.2} s"));
-            vec![seconds, saved, figures.jobs.to_string(), mib(figures.peak_memory), name.clone()]
-        };
-        writeln!(out)?;
-        table::print(
-            out,
-            &["TIME", "SAVED", "JOBS", "MEMORY", heading],
-            &groups.iter().map(row).collect::<Vec<_>>(),
-        )?;
+/// The first release records a step such as bundling under the line's output, or under `a.out` where the
+/// line names none. On a line that compiles one source and links nothing, the step is that source's.
+fn credit_steps_to_sources(records: &mut [Record]) {
+    let mut names: HashMap<usize, BTreeSet<String>> = HashMap::new();
+    for record in records.iter().filter(|record| record.kind != Kind::Step) {
+        names.entry(record.process).or_default().insert(record.source.clone());
     }
-    Ok(())
+    for step in records.iter_mut().filter(|record| record.kind == Kind::Step) {
+        if let Some(only) =
+            names.get(&step.process).filter(|names| names.len() == 1).and_then(BTreeSet::first)
+        {
+            step.source.clone_from(only);
+        }
+    }
 }

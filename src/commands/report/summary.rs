@@ -4,23 +4,48 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::causes::{self, Explained};
+use super::critical_path;
+use crate::plan::Kind;
 use crate::trace::Record;
 
 #[derive(Serialize)]
-pub struct Summary {
+pub struct Summary<'a> {
     #[serde(flatten)]
     pub total: Figures,
     pub wall_seconds: f64,
     /// An upper bound: as if every job held its peak from its start to its end.
     pub peak_memory_at_once: u64,
-    pub files: Vec<Group>,
-    pub sides: Vec<Group>,
-    pub served: Vec<Group>,
+    pub cores: u32,
+    /// Added up over the cores that had no job.
+    pub idle_core_seconds: f64,
+    pub critical_path_seconds: f64,
+    pub critical_path: Vec<Link<'a>>,
+    pub misses: Vec<Explained<'a>>,
+    pub fallbacks: Vec<Explained<'a>>,
+    pub files: Vec<Group<'a>>,
+    pub sides: Vec<Group<'a>>,
+    pub served: Vec<Group<'a>>,
+    pub purposes: Vec<Group<'a>>,
+}
+
+/// One job of the critical path.
+#[derive(Serialize)]
+pub struct Link<'a> {
+    /// Among the records.
+    #[serde(skip)]
+    pub index: usize,
+    pub source: &'a str,
+    pub side: &'a str,
+    pub kind: Kind,
+    pub purpose: Option<&'a str>,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
 }
 
 #[derive(Serialize)]
-pub struct Group {
-    pub name: String,
+pub struct Group<'a> {
+    pub name: &'a str,
     #[serde(flatten)]
     pub figures: Figures,
 }
@@ -30,63 +55,102 @@ pub struct Figures {
     pub jobs: usize,
     pub failed: usize,
     pub seconds: f64,
+    pub cpu_seconds: f64,
     pub saved_seconds: f64,
     pub peak_memory: u64,
 }
 
-impl Summary {
-    pub fn of(records: &[Record]) -> Self {
+impl<'a> Summary<'a> {
+    pub fn of(records: &'a [Record], cores: u32) -> Self {
         let first = records.iter().map(|record| record.start).min().unwrap_or(0);
         let last = records.iter().map(|record| record.end).max().unwrap_or(0);
+        let path = critical_path::find(records);
+        let link = |&index: &usize| {
+            let record = &records[index];
+            let Record { source, side, kind, purpose, cpu, .. } = record;
+            let (seconds, cpu_seconds) = (seconds([duration(record)]), seconds([*cpu]));
+            Link { index, source, side, kind: *kind, purpose: purpose.as_deref(), seconds, cpu_seconds }
+        };
         Self {
             total: Figures::of(&records.iter().collect::<Vec<_>>()),
             wall_seconds: seconds([last - first]),
             peak_memory_at_once: peak_memory_at_once(records),
-            files: slowest_first(records, |record| &record.source),
-            sides: slowest_first(records, |record| &record.side),
-            served: slowest_first(records, |record| &record.served),
+            cores,
+            idle_core_seconds: idle_core_seconds(records, cores),
+            critical_path_seconds: seconds(path.iter().map(|&index| duration(&records[index]))),
+            critical_path: path.iter().map(link).collect(),
+            misses: causes::misses(records),
+            fallbacks: causes::fallbacks(records),
+            files: slowest_first(records, |record| Some(&record.source)),
+            sides: slowest_first(records, |record| Some(&record.side)),
+            served: slowest_first(records, |record| Some(&record.served)),
+            purposes: slowest_first(records, |record| record.purpose.as_ref()),
         }
+    }
+
+    /// Traces of the first release have none.
+    pub fn has_cpu_time(&self) -> bool {
+        self.total.cpu_seconds > 0.0
     }
 }
 
 impl Figures {
-    fn of(records: &[&Record]) -> Self {
+    pub fn of(records: &[&Record]) -> Self {
         Self {
             jobs: records.len(),
             failed: records.iter().filter(|record| record.failed).count(),
-            seconds: seconds(records.iter().map(|record| record.end - record.start)),
+            seconds: seconds(records.iter().map(|record| duration(record))),
+            cpu_seconds: seconds(records.iter().map(|record| record.cpu)),
             saved_seconds: seconds(records.iter().map(|record| record.saved)),
             peak_memory: records.iter().map(|record| record.peak_memory).max().unwrap_or(0),
         }
     }
 }
 
-fn seconds(microseconds: impl IntoIterator<Item = u64>) -> f64 {
+pub fn duration(record: &Record) -> u64 {
+    record.end - record.start
+}
+
+pub fn seconds(microseconds: impl IntoIterator<Item = u64>) -> f64 {
     microseconds.into_iter().fold(0, u64::saturating_add) as f64 / 1e6
 }
 
-fn slowest_first(records: &[Record], name: impl Fn(&Record) -> &String) -> Vec<Group> {
-    let mut by_name: BTreeMap<&String, Vec<&Record>> = BTreeMap::new();
-    records.iter().for_each(|record| by_name.entry(name(record)).or_default().push(record));
-    let mut groups: Vec<Group> = by_name
-        .into_iter()
-        .map(|(name, own)| Group { name: name.clone(), figures: Figures::of(&own) })
-        .collect();
+fn slowest_first(records: &[Record], name: impl Fn(&Record) -> Option<&String>) -> Vec<Group<'_>> {
+    let mut by_name: BTreeMap<&str, Vec<&Record>> = BTreeMap::new();
+    for (name, record) in records.iter().filter_map(|record| Some((name(record)?, record))) {
+        by_name.entry(name).or_default().push(record);
+    }
+    let mut groups: Vec<Group> =
+        by_name.into_iter().map(|(name, own)| Group { name, figures: Figures::of(&own) }).collect();
     groups.sort_by(|a, b| b.figures.seconds.total_cmp(&a.figures.seconds));
     groups
 }
 
-fn peak_memory_at_once(records: &[Record]) -> u64 {
+/// Each time at which a job starts or ends, and what the running jobs hold of something from then on.
+fn levels(records: &[Record], amount: impl Fn(&Record) -> u64) -> Vec<(u64, i128)> {
     let changes = |record: &Record| {
-        [(record.start, i128::from(record.peak_memory)), (record.end, -i128::from(record.peak_memory))]
+        [(record.start, i128::from(amount(record))), (record.end, -i128::from(amount(record)))]
     };
     let mut changes: Vec<(u64, i128)> = records.iter().flat_map(changes).collect();
     // At one instant, ends sort before starts.
     changes.sort();
-    let (mut held, mut peak) = (0, 0);
-    for (_, change) in changes {
-        held += change;
-        peak = held.max(peak);
+    let mut held = 0;
+    for (_, change) in &mut changes {
+        held += *change;
+        *change = held;
     }
-    peak.try_into().unwrap_or(u64::MAX)
+    changes
+}
+
+fn peak_memory_at_once(records: &[Record]) -> u64 {
+    let peak = levels(records, |record| record.peak_memory).into_iter().map(|(_, held)| held).max();
+    peak.unwrap_or(0).try_into().unwrap_or(u64::MAX)
+}
+
+fn idle_core_seconds(records: &[Record], cores: u32) -> f64 {
+    let running = levels(records, |record| (!matches!(&*record.served, "remote" | "remote-hit")).into());
+    let idle = |span: &[(u64, i128)]| {
+        seconds([span[1].0 - span[0].0]) * (i128::from(cores) - span[0].1).max(0) as f64
+    };
+    running.windows(2).map(idle).sum()
 }

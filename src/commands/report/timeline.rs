@@ -6,24 +6,35 @@ use serde_json::{Value, json};
 
 use crate::trace::Record;
 
-/// `records` are in order of their start. Each goes in the first free lane, since a viewer takes
-/// events that overlap in one lane for nested calls.
+/// The indices of the records in each job slot. `records` are in order of their start, and each goes in
+/// the first free slot.
+pub fn slots(records: &[Record]) -> Vec<Vec<usize>> {
+    let mut slots: Vec<Vec<usize>> = Vec::new();
+    for (index, record) in records.iter().enumerate() {
+        let is_free =
+            |slot: &&mut Vec<usize>| slot.last().is_none_or(|&last| records[last].end <= record.start);
+        match slots.iter_mut().find(is_free) {
+            Some(slot) => slot.push(index),
+            None => slots.push(vec![index]),
+        }
+    }
+    slots
+}
+
+/// Each slot is a thread of its own, since a viewer takes events that overlap in one for nested calls.
 pub fn write(out: &mut impl Write, records: &[Record]) -> io::Result<()> {
     let origin = records.first().map_or(0, |record| record.start);
-    let mut lane_ends: Vec<u64> = Vec::new();
     let mut events = vec![name("process_name", 0, "build")];
-    for record in records {
-        let lane = lane_ends.iter().position(|&end| end <= record.start).unwrap_or(lane_ends.len());
-        if lane == lane_ends.len() {
-            lane_ends.push(0);
-            events.push(name("thread_name", lane + 1, "jobs"));
+    for (lane, slot) in (1..).zip(slots(records)) {
+        events.push(name("thread_name", lane, "jobs"));
+        for record in slot.into_iter().map(|index| &records[index]) {
+            let file = record.source.rsplit('/').next().unwrap_or_default();
+            let purpose = record.purpose.as_ref().map(|purpose| format!(" {purpose}")).unwrap_or_default();
+            events.push(json!({
+                "ph": "X", "pid": 1, "tid": lane, "name": format!("{file} {}{purpose}", record.side), "cat": record.kind,
+                "ts": record.start - origin, "dur": record.end - record.start, "args": record,
+            }));
         }
-        lane_ends[lane] = record.end;
-        let file = record.source.rsplit('/').next().unwrap_or_default();
-        events.push(json!({
-            "ph": "X", "pid": 1, "tid": lane + 1, "name": format!("{file} {}", record.side), "cat": record.kind,
-            "ts": record.start - origin, "dur": record.end - record.start, "args": record,
-        }));
     }
     Ok(serde_json::to_writer(out, &json!({ "traceEvents": events }))?)
 }

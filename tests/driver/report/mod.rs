@@ -1,5 +1,8 @@
 //! `HIPDRV_TRACE` and `hipdrv report`.
 
+mod causes;
+mod html;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -15,13 +18,30 @@ fn timeline(project: &Project) -> Vec<Value> {
     timeline["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").cloned().collect()
 }
 
-/// Times are in seconds.
+/// As the first release wrote it. Times are in seconds.
 fn record(source: &str, side: &str, [start, end, saved]: [u64; 3], mib: u64) -> String {
     let served = if saved > 0 { "hit" } else { "ran" };
     let [start, end, saved] = [start, end, saved].map(|time| time * 1_000_000);
     let record = json!({"source": source, "side": side, "kind": "compile", "start": start, "end": end,
         "peak_memory": mib * MIB, "failed": false, "served": served, "saved": saved});
     format!("{record}\n")
+}
+
+/// A job that used the CPU for half of its time, with `more` fields. Times are in seconds.
+fn job(source: &str, side: &str, [start, end]: [u64; 2], more: Value) -> String {
+    let mut job: Value = serde_json::from_str(&record(source, side, [start, end, 0], 1)).unwrap();
+    job["cpu"] = json!((end - start) * 500_000);
+    job.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    format!("{job}\n")
+}
+
+fn cause(kind: &str, subject: &str) -> Value {
+    json!({"kind": kind, "subject": subject})
+}
+
+fn pick(list: &Value, fields: &[&str]) -> Value {
+    let row = |item: &Value| fields.iter().map(|field| item[field].clone()).collect::<Value>();
+    list.as_array().unwrap().iter().map(row).collect()
 }
 
 #[test]
@@ -32,30 +52,86 @@ fn the_figures_add_up() {
         record("/a.hip", "host", [10, 12, 0], 100) + &record("/a.hip", "gfx90a", [10, 11, 7], 5),
     );
     project.write("trace/2.jobs.jsonl", record("/b.hip", "gfx90a", [11, 17, 0], 300) + r#"{"source":"/cut"#);
-    let shown = project.hipdrv("report trace --top 1").ok();
+    let shown = project.hipdrv("report trace --top 1 --cores 2").ok();
     let expected = "\
-Jobs:         3 (0 failed)
-Time:         7.00 s from first to last, 9.00 s in jobs
-Peak memory:  300 MiB in one job, at most 400 MiB at once
-Cache saved:  7.00 s
+Jobs:           3 (0 failed)
+Time:           7.00 s from first to last, 9.00 s in jobs
+Critical path:  6.00 s
+Idle cores:     0.7 of 2 on average
+Peak memory:    300 MiB in one job, at most 400 MiB at once
+Cache saved:    7.00 s
+Advice:         the critical path sets the build's time, so speed up or split its slowest file
 
-  TIME   SAVED  JOBS   MEMORY  FILE
-6.00 s  0.00 s     1  300 MiB  /b.hip
+Critical path
+  TIME  CPU  JOB      SIDE    FILE
+6.00 s    -  compile  gfx90a  /b.hip
 
-  TIME   SAVED  JOBS   MEMORY  SIDE
-7.00 s  7.00 s     2  300 MiB  gfx90a
-2.00 s  0.00 s     1  100 MiB  host
+Slowest files
+  TIME  CPU   SAVED  JOBS   MEMORY  FILE
+6.00 s    -  0.00 s     1  300 MiB  /b.hip
 
-  TIME   SAVED  JOBS   MEMORY  SERVED
-8.00 s  0.00 s     2  300 MiB  ran
-1.00 s  7.00 s     1    5 MiB  hit
+Host and GPUs
+  TIME  CPU   SAVED  JOBS   MEMORY  SIDE
+7.00 s    -  7.00 s     2  300 MiB  gfx90a
+2.00 s    -  0.00 s     1  100 MiB  host
+
+How jobs were served
+  TIME  CPU   SAVED  JOBS   MEMORY  SERVED
+8.00 s    -  0.00 s     2  300 MiB  ran
+1.00 s    -  7.00 s     1    5 MiB  hit
 
 Timeline for ui.perfetto.dev: trace/timeline.json
 ";
     assert_eq!(shown.stdout, expected);
     assert_contains(&shown.stderr, &["damaged records were left out: 1"]);
-    let a = json!({"name": "/a.hip", "jobs": 2, "failed": 0, "seconds": 3.0, "saved_seconds": 7.0, "peak_memory": 100 * MIB});
+    let a = json!({"name": "/a.hip", "jobs": 2, "failed": 0, "seconds": 3.0, "cpu_seconds": 0.0,
+        "saved_seconds": 7.0, "peak_memory": 100 * MIB});
     assert_eq!(report(&project)["files"][1], a);
+}
+
+#[test]
+fn the_critical_path_follows_waits_and_not_the_order_of_a_full_machine() {
+    let project = Project::new();
+    let jobs = [
+        job("/a.hip", "host", [0, 4], json!({"number": 0})),
+        job("/a.hip", "gfx90a", [4, 6], json!({"number": 7, "purpose": "precompile"})),
+        job("/a.hip", "gfx90a", [6, 9], json!({"number": 1, "after": [7]})),
+        job("/a.hip", "gfx90a", [9, 10], json!({"number": 2, "after": [1, 2, 99], "kind": "device-link"})),
+        job("/a.hip", "host", [10, 11], json!({"number": 3, "after": [0, 2], "kind": "step"})),
+    ];
+    project.write("trace/a.jobs.jsonl", jobs.concat());
+    // Its numbers are its own, and it keeps no core here busy.
+    project
+        .write("trace/b.jobs.jsonl", job("/b.hip", "host", [0, 5], json!({"number": 7, "served": "remote"})));
+    project.write("trace/c.jobs.jsonl", job("/app", "host", [12, 14], json!({"kind": "host-link"})));
+    let report: Value =
+        serde_json::from_str(&project.hipdrv("report trace --json --cores 2").ok().stdout).unwrap();
+    let expected =
+        json!([["compile", 2.0], ["compile", 3.0], ["device-link", 1.0], ["step", 1.0], ["host-link", 2.0]]);
+    assert_eq!(pick(&report["critical_path"], &["kind", "seconds"]), expected);
+    let figures = ["critical_path_seconds", "seconds", "cpu_seconds", "idle_core_seconds"];
+    assert_eq!(figures.map(|figure| report[figure].as_f64().unwrap()), [9.0, 18.0, 9.0, 15.0]);
+    assert_contains(
+        &project.hipdrv("report trace --cores 2").ok().stdout,
+        &["9.00 s of CPU", "raise the build's -j"],
+    );
+}
+
+#[test]
+fn a_step_is_listed_under_its_source_and_a_file_that_took_no_time_is_left_out() {
+    let project = Project::new();
+    let step = |output, time| job(output, "host", time, json!({"kind": "step"}));
+    let compile = |source, time| job(source, "gfx90a", time, json!({}));
+    project.write("trace/1.jobs.jsonl", compile("/a.hip", [0, 2]) + &step("/a.out", [2, 3]));
+    project.write("trace/2.jobs.jsonl", compile("/instant.hip", [1, 1]));
+    let link = job("/app", "host", [2, 3], json!({"kind": "host-link"}));
+    project.write("trace/3.jobs.jsonl", compile("/b.hip", [0, 1]) + &step("/app", [1, 2]) + &link);
+    let report = report(&project);
+    let expected = json!([["/a.hip", 2], ["/app", 2], ["/b.hip", 1], ["/instant.hip", 1]]);
+    assert_eq!(pick(&report["files"], &["name", "jobs"]), expected);
+    assert_eq!(report["critical_path_seconds"], 3.0);
+    let shown = project.hipdrv("report trace").ok().stdout;
+    assert!(shown.contains("/b.hip") && !shown.contains("instant"), "{shown}");
 }
 
 #[test]
@@ -71,6 +147,7 @@ fn no_two_jobs_overlap_in_a_lane_and_no_record_is_too_odd() {
         (0..300).map(job).collect::<String>() + &huge + &record("/backwards", "host", [2, 1, 0], 1),
     );
     assert_eq!(report(&project)["jobs"], 302);
+    assert_contains(&project.hipdrv("report trace --html page.html").ok().stdout, &["Web page: page.html"]);
     let mut spans: Vec<_> = timeline(&project)
         .iter()
         .map(|event| ["tid", "ts", "dur"].map(|key| event[key].as_u64().unwrap()))
@@ -149,6 +226,7 @@ fn a_rebuild_shows_what_the_cache_saved() {
     project.bare_hipdrv("-c k.hip").ok();
     project.set("HIPDRV_TRACE", "trace").bare_hipdrv("-c k.hip").ok();
     assert!(report(&project)["saved_seconds"].as_f64().unwrap() > 0.0);
+    assert_eq!(pick(&report(&project)["files"], &["name"]), json!([[project.path("k.hip")]]));
     let compiles = timeline(&project).into_iter().filter(|event| event["cat"] == "compile");
     assert_eq!(compiles.map(|event| event["args"]["served"].clone()).collect::<Vec<_>>(), ["hit"; 2]);
 }

@@ -1,0 +1,128 @@
+//! Why jobs ran, grouped by cause, each with its cost and a line of advice.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Serialize;
+
+use super::summary::Figures;
+use super::text::{count, short_path};
+use crate::plan::Kind;
+use crate::trace::{Cause, CauseKind, Record};
+
+#[derive(Serialize)]
+pub struct Explained<'a> {
+    #[serde(flatten)]
+    pub cause: &'a Cause,
+    /// Planned jobs. Those that a strategy added count only towards the times.
+    pub jobs: usize,
+    pub files: usize,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub text: String,
+    pub advice: String,
+}
+
+pub fn misses(records: &[Record]) -> Vec<Explained<'_>> {
+    let mut groups: BTreeMap<&Cause, Vec<&Record>> = BTreeMap::new();
+    for (cause, record) in records.iter().filter_map(|record| Some((record.miss.as_ref()?, record))) {
+        groups.entry(cause).or_default().push(record);
+    }
+    explain(groups, records)
+}
+
+/// A fallback is charged with all that its job then took, the jobs that were added for it included.
+pub fn fallbacks(records: &[Record]) -> Vec<Explained<'_>> {
+    let mut in_order: Vec<&Record> = records.iter().collect();
+    in_order.sort_by_key(|record| (record.end, record.purpose.is_none()));
+    let mut added: HashMap<(usize, &str, &str), Vec<&Record>> = HashMap::new();
+    let mut groups: BTreeMap<&Cause, Vec<&Record>> = BTreeMap::new();
+    for record in in_order {
+        let job = added.entry((record.process, &record.source, &record.side)).or_default();
+        job.push(record);
+        if record.purpose.is_none() {
+            for cause in BTreeSet::from_iter(&record.fallbacks) {
+                groups.entry(cause).or_default().extend(&*job);
+            }
+            job.clear();
+        }
+    }
+    explain(groups, records)
+}
+
+fn explain<'a>(groups: BTreeMap<&'a Cause, Vec<&Record>>, records: &[Record]) -> Vec<Explained<'a>> {
+    let was_compiled = |record: &&Record| {
+        let was_spared = matches!(&*record.served, "hit" | "shared-hit" | "remote-hit" | "bypassed");
+        record.kind == Kind::Compile && record.purpose.is_none() && !was_spared
+    };
+    let compiles = records.iter().filter(was_compiled).count();
+    let explained = groups.into_iter().map(|(cause, own)| {
+        let Figures { seconds, cpu_seconds, .. } = Figures::of(&own);
+        let jobs = own.iter().filter(|record| record.purpose.is_none()).count();
+        let files = own.iter().map(|record| &record.source).collect::<BTreeSet<_>>().len();
+        let text = describe(cause, jobs, compiles.max(jobs));
+        Explained { cause, jobs, files, seconds, cpu_seconds, text, advice: advice(cause) }
+    });
+    let mut explained: Vec<Explained> = explained.collect();
+    explained.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    explained
+}
+
+fn describe(Cause { kind, subject }: &Cause, jobs: usize, compiles: usize) -> String {
+    let changed = |prefix: &str, unnamed: &str| match &**subject {
+        "" => format!("{unnamed} changed"),
+        _ => format!("{prefix}{} changed", short_path(subject)),
+    };
+    let because = |what: &str| match &**subject {
+        "" => what.to_owned(),
+        _ => format!("{what}: {}", short_path(subject)),
+    };
+    match kind {
+        CauseKind::FirstBuild => because("not built before"),
+        CauseKind::SourceChanged => changed("", "the source"),
+        CauseKind::HeaderChanged => changed("", "a header"),
+        CauseKind::SearchChanged => because("a file came or went where headers are looked for"),
+        CauseKind::OptionChanged => changed("the option ", "an option"),
+        CauseKind::VariableChanged => changed("the variable ", "a variable"),
+        CauseKind::ToolchainChanged => because("the toolchain changed"),
+        CauseKind::OtherCheckout => "the cached result holds another checkout's path".to_owned(),
+        CauseKind::Evicted => because("the cached result was trimmed or damaged"),
+        CauseKind::NotCacheable => because("cannot be cached"),
+        CauseKind::NoHeaderReuse => {
+            because(&format!("{jobs} of {} reused no headers", count(compiles, "compile")))
+        }
+        CauseKind::NoTwin => because("could not share a compile with another GPU"),
+        CauseKind::NoCluster => because("ran here and not on the cluster"),
+    }
+}
+
+fn advice(Cause { kind, subject }: &Cause) -> String {
+    match kind {
+        CauseKind::FirstBuild => {
+            "keep the cache folder from build to build, in CI too, and the next one skips these"
+        }
+        CauseKind::SourceChanged => "if you edit it often, move its slowest kernels into files of their own",
+        CauseKind::HeaderChanged => "move what changes often into a header that fewer files include",
+        CauseKind::SearchChanged => "keep files that come and go out of the folders on the include path",
+        CauseKind::OptionChanged => {
+            "give an option that changes, such as a version or a date, only to the files that need it"
+        }
+        CauseKind::VariableChanged => "give it the same value in every build",
+        CauseKind::ToolchainChanged => {
+            "expected once after an upgrade; if it recurs, set ROCM_PATH to one install"
+        }
+        CauseKind::OtherCheckout if subject.is_empty() => {
+            "set HIPDRV_CACHE_BASE_DIR to the top of each checkout"
+        }
+        CauseKind::OtherCheckout => return format!("add {subject} to share results between checkouts"),
+        CauseKind::Evicted => "raise HIPDRV_CACHE_SIZE until a full build fits",
+        CauseKind::NotCacheable => "leave that out of everyday builds, or keep it to the files that need it",
+        CauseKind::NoHeaderReuse => {
+            "mend that place, or include it after the large headers, so that they can be precompiled"
+        }
+        CauseKind::NoTwin => {
+            "keep tests of one GPU's name out of common headers, or build for a generic target"
+        }
+        CauseKind::NoCluster => "check that HIPDRV_REMOTE answers, and that its workers have this toolchain",
+    }
+    .to_owned()
+}

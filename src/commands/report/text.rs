@@ -1,0 +1,184 @@
+//! The report in words and tables. The terminal prints them, and the web page shows the same.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use super::causes::Explained;
+use super::summary::{Group, Link, Summary};
+use crate::commands::table::{self, printable};
+use crate::plan::Kind;
+
+/// Less than this prints as 0.00 s.
+const NOTICEABLE_SECONDS: f64 = 0.005;
+/// The share of the cores' time that may go unused without a word of advice.
+const TOLERATED_IDLE_SHARE: f64 = 0.25;
+
+pub const MISSES: &str = "Why jobs ran";
+pub const FALLBACKS: &str = "Shortcuts that did not apply";
+
+pub struct Table {
+    pub title: &'static str,
+    pub header: Vec<&'static str>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+pub struct Cell {
+    pub text: String,
+    /// What a figure sorts by.
+    pub value: Option<f64>,
+}
+
+impl Cell {
+    pub fn words(text: impl Into<String>) -> Self {
+        Self { text: text.into(), value: None }
+    }
+
+    pub fn time(seconds: f64) -> Self {
+        Self { text: format!("{seconds:.2} s"), value: Some(seconds) }
+    }
+
+    pub fn number(number: usize) -> Self {
+        Self { text: number.to_string(), value: Some(number as f64) }
+    }
+
+    fn memory(bytes: u64) -> Self {
+        Self { text: mebibytes(bytes), value: Some(bytes as f64) }
+    }
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{} MiB", bytes.div_ceil(1 << 20))
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// From the current folder, for a path within it.
+pub fn short_path(path: &str) -> &str {
+    static HERE: LazyLock<Option<PathBuf>> =
+        LazyLock::new(|| std::env::current_dir().ok().filter(|folder| folder.parent().is_some()));
+    let within = HERE.as_ref().and_then(|here| Path::new(path).strip_prefix(here).ok()?.to_str());
+    within.filter(|within| !within.is_empty()).unwrap_or(path)
+}
+
+pub fn job_name(kind: Kind, purpose: Option<&str>) -> &str {
+    purpose.unwrap_or(match kind {
+        Kind::Compile => "compile",
+        Kind::DeviceLink => "device-link",
+        Kind::HostLink => "host-link",
+        Kind::Tool => "tool",
+        Kind::Step => "step",
+    })
+}
+
+pub fn totals(summary: &Summary) -> Vec<(&'static str, String)> {
+    let Summary { total, wall_seconds, cores, idle_core_seconds, critical_path_seconds, .. } = summary;
+    let cpu =
+        if summary.has_cpu_time() { format!(", {:.2} s of CPU", total.cpu_seconds) } else { String::new() };
+    let idle_cores = if *wall_seconds > 0.0 { idle_core_seconds / wall_seconds } else { 0.0 };
+    let mut lines = vec![
+        ("Jobs", format!("{} ({} failed)", total.jobs, total.failed)),
+        ("Time", format!("{wall_seconds:.2} s from first to last, {:.2} s in jobs{cpu}", total.seconds)),
+        ("Critical path", format!("{critical_path_seconds:.2} s")),
+        ("Idle cores", format!("{idle_cores:.1} of {cores} on average")),
+        (
+            "Peak memory",
+            format!(
+                "{} in one job, at most {} at once",
+                mebibytes(total.peak_memory),
+                mebibytes(summary.peak_memory_at_once)
+            ),
+        ),
+        ("Cache saved", format!("{:.2} s", total.saved_seconds)),
+    ];
+    if idle_cores > TOLERATED_IDLE_SHARE * f64::from(*cores) {
+        let advice = if *critical_path_seconds > (1.0 - TOLERATED_IDLE_SHARE) * wall_seconds {
+            "the critical path sets the build's time, so speed up or split its slowest file"
+        } else {
+            "cores had no job, so raise the build's -j, or start its slowest files first"
+        };
+        lines.push(("Advice", advice.to_owned()));
+    }
+    lines
+}
+
+/// Those that have rows. At most `top` files are listed, and none that took no time.
+pub fn tables(summary: &Summary, top: usize) -> Vec<Table> {
+    let cpu = |seconds| if summary.has_cpu_time() { Cell::time(seconds) } else { Cell::words("-") };
+    let groups = |title, heading, groups: &[Group]| {
+        let row = |Group { name, figures }: &Group| {
+            vec![
+                Cell::time(figures.seconds),
+                cpu(figures.cpu_seconds),
+                Cell::time(figures.saved_seconds),
+                Cell::number(figures.jobs),
+                Cell::memory(figures.peak_memory),
+                Cell::words(short_path(name)),
+            ]
+        };
+        let header = vec!["TIME", "CPU", "SAVED", "JOBS", "MEMORY", heading];
+        Table { title, header, rows: groups.iter().map(row).collect() }
+    };
+    let link = |link: &Link| {
+        let words = [job_name(link.kind, link.purpose), link.side, short_path(link.source)].map(Cell::words);
+        [Cell::time(link.seconds), cpu(link.cpu_seconds)].into_iter().chain(words).collect()
+    };
+    let path = summary.critical_path.iter().filter(|link| link.seconds >= NOTICEABLE_SECONDS);
+    let files = summary.files.iter().take(top).take_while(|file| file.figures.seconds >= NOTICEABLE_SECONDS);
+    let mut tables = vec![
+        Table {
+            title: "Critical path",
+            header: vec!["TIME", "CPU", "JOB", "SIDE", "FILE"],
+            rows: path.map(link).collect(),
+        },
+        groups("Slowest files", "FILE", &summary.files[..files.count()]),
+        groups("Host and GPUs", "SIDE", &summary.sides),
+        groups("How jobs were served", "SERVED", &summary.served),
+        groups("Jobs that shortcuts added", "PURPOSE", &summary.purposes),
+    ];
+    tables.retain(|table| !table.rows.is_empty());
+    tables
+}
+
+pub fn print(out: &mut impl Write, summary: &Summary, top: usize) -> io::Result<()> {
+    for (label, text) in totals(summary) {
+        writeln!(out, "{:<16}{text}", format!("{label}:"))?;
+    }
+    print_causes(out, MISSES, &summary.misses, top)?;
+    print_causes(out, FALLBACKS, &summary.fallbacks, top)?;
+    for Table { title, header, rows } in tables(summary, top) {
+        writeln!(out, "\n{title}")?;
+        let rows: Vec<Vec<String>> =
+            rows.into_iter().map(|row| row.into_iter().map(|cell| cell.text).collect()).collect();
+        table::print(out, &header, &rows)?;
+    }
+    Ok(())
+}
+
+fn print_causes(out: &mut impl Write, title: &str, causes: &[Explained], top: usize) -> io::Result<()> {
+    if causes.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\n{title}")?;
+    let (shown, rest) = causes.split_at(top.min(causes.len()));
+    let mut given = HashSet::new();
+    for Explained { jobs, seconds, cpu_seconds, text, advice, .. } in shown {
+        writeln!(
+            out,
+            "  {}, {seconds:.2} s ({cpu_seconds:.2} s of CPU): {}",
+            count(*jobs, "job"),
+            printable(text)
+        )?;
+        if given.insert(advice) {
+            writeln!(out, "    help: {}", printable(advice))?;
+        }
+    }
+    if !rest.is_empty() {
+        let seconds: f64 = rest.iter().map(|cause| cause.seconds).sum();
+        writeln!(out, "  {}, {seconds:.2} s: raise --top to see them", count(rest.len(), "more cause"))?;
+    }
+    Ok(())
+}

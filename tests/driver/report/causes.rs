@@ -1,0 +1,58 @@
+//! Why jobs ran, from traces that the tests write.
+
+use super::*;
+
+#[test]
+fn a_changed_header_is_named_with_all_that_it_cost() {
+    let project = Project::new();
+    let path = |name: &str| project.path(name).display().to_string();
+    let miss = cause("header-changed", &path("common.cuh"));
+    let open = cause("no-header-reuse", "Kokkos_Macros.hpp:36 leaves #pragma push_macro open");
+    for name in ["a.hip", "b.hip"] {
+        let jobs = [
+            job(&path(name), "gfx90a", [0, 2], json!({"purpose": "precompile", "miss": miss})),
+            job(&path(name), "gfx90a", [2, 10], json!({"purpose": "verify", "miss": miss})),
+            job(&path(name), "gfx90a", [10, 10], json!({"miss": miss, "fallbacks": [open, open]})),
+            job(&path(name), "host", [0, 4], json!({"miss": miss})),
+            job(&path(name), "gfx90a", [10, 11], json!({"kind": "device-link", "served": "hit"})),
+        ];
+        project.write(format!("trace/{name}.jobs.jsonl"), jobs.concat());
+    }
+    let others = [
+        job("/c.hip", "host", [0, 2], json!({"miss": cause("option-changed", "-DDATE")})),
+        job("/d.hip", "host", [0, 1], json!({"miss": cause("source-changed", "/d.hip")})),
+        job("/e.hip", "host", [0, 0], json!({"served": "shared-hit"})),
+    ];
+    project.write("trace/others.jobs.jsonl", others.concat());
+    let expected = "
+Why jobs ran
+  4 jobs, 28.00 s (14.00 s of CPU): common.cuh changed
+    help: move what changes often into a header that fewer files include
+  1 job, 2.00 s (1.00 s of CPU): the option -DDATE changed
+    help: give an option that changes, such as a version or a date, only to the files that need it
+  1 more cause, 1.00 s: raise --top to see them
+
+Shortcuts that did not apply
+  2 jobs, 20.00 s (10.00 s of CPU): 2 of 6 compiles reused no headers: Kokkos_Macros.hpp:36 leaves #pragma push_macro open
+    help: ";
+    assert_contains(&project.hipdrv("report trace --top 2").ok().stdout, &[expected, "1 MiB  precompile\n"]);
+    let fields = ["kind", "subject", "jobs", "files", "seconds", "cpu_seconds"];
+    let first = json!(["header-changed", path("common.cuh"), 4, 2, 28.0, 14.0]);
+    assert_eq!(pick(&report(&project)["misses"], &fields)[0], first);
+}
+
+#[test]
+fn every_kind_of_cause_names_its_subject_and_has_advice_of_its_own() {
+    let project = Project::new();
+    let kinds = "first-build source-changed header-changed search-changed option-changed variable-changed \
+        toolchain-changed other-checkout evicted not-cacheable no-header-reuse no-twin no-cluster";
+    let miss = |kind| job("/a.hip", "host", [0, 1], json!({"miss": cause(kind, "SUBJECT\x1b[2J\n")}));
+    project.write("trace/1.jobs.jsonl", kinds.split(' ').map(miss).collect::<String>());
+    let shown = project.hipdrv("report trace --top 99").ok().stdout;
+    let count = kinds.split(' ').count();
+    assert_eq!(
+        [shown.matches("SUBJECT?[2J?").count(), shown.matches("help: ").count()],
+        [count; 2],
+        "{shown}"
+    );
+}
