@@ -23,7 +23,12 @@ pub fn make_relative(line: &mut Line, base: &Path, current: &Path) {
             Item::Opt(opt) if PATH_OPTIONS.contains(&opt.id) => {
                 if let Some(way) = relative(opt.path()) {
                     opt.value = way.into();
-                    opt.words = vec![opt.name.to_string().into(), opt.value.clone()];
+                    opt.words = match &opt.words[..] {
+                        [start @ .., _] if start.len() > 1 => {
+                            [start, std::slice::from_ref(&opt.value)].concat()
+                        }
+                        _ => vec![opt.name.to_string().into(), opt.value.clone()],
+                    };
                 }
             }
             Item::Opt(_) => {}

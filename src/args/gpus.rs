@@ -22,7 +22,9 @@ impl Gpu {
 
     /// Whether `-Xarch_NAME` means this GPU. As in clang, `gfx90a` does not mean `gfx90a:xnack+`.
     pub fn answers_to(&self, name: &str) -> bool {
-        name == "amdgcn" || TargetId::parse(name).is_ok_and(|id| id == self.id || id == self.named)
+        name == "amdgcn"
+            || name == "amdgpu"
+            || TargetId::parse(name).is_ok_and(|id| id == self.id || id == self.named)
     }
 }
 

@@ -29,9 +29,12 @@ pub struct Install {
 }
 
 impl Install {
-    /// Whether hipcc still chose C++11 and had clang inline every device function.
-    fn is_early(&self) -> bool {
+    fn defaults_to_cxx11(&self) -> bool {
         self.hip_version < (5, 5)
+    }
+
+    fn inlines_all(&self) -> bool {
+        self.hip_version < (6, 1)
     }
 
     fn is_perl(&self) -> bool {
@@ -49,7 +52,7 @@ pub struct Flags {
 pub fn translate(line: &mut Line, install: &Install, env: &Env) -> Result<Flags> {
     guess_languages(line, env);
     let (common, cxx) = (common_flags(line, install, env), cxx_flags(line, install));
-    let link = link_flags(install, env);
+    let link = link_flags(line, install, env);
     rename_options(line)?;
 
     let options = line.options();
@@ -112,8 +115,8 @@ fn common_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
 
 fn cxx_flags(line: &Line, install: &Install) -> Vec<OsString> {
     let options = line.options();
-    let mut flags = os_words(if install.is_early() { &["-std=c++11"] } else { &[] });
-    let inlines_all = options.choice(Id::NoFunctionCalls, Id::FunctionCalls).unwrap_or(install.is_early());
+    let mut flags = os_words(if install.defaults_to_cxx11() { &["-std=c++11"] } else { &[] });
+    let inlines_all = options.choice(Id::NoFunctionCalls, Id::FunctionCalls).unwrap_or(install.inlines_all());
     let optimises = options.last(Id::Optimize).is_none_or(|level| level.value != "0");
     if inlines_all && optimises && line.inputs().any(Input::is_hip) {
         flags.extend(os_words(&INLINE_ALL));
@@ -121,12 +124,19 @@ fn cxx_flags(line: &Line, install: &Install) -> Vec<OsString> {
     flags
 }
 
-fn link_flags(install: &Install, env: &Env) -> Vec<OsString> {
+fn link_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
     let mut flags = os_words(&["--hip-link"]);
     let folder = env.path("HIP_LIB_PATH").or(install.amd_library_folder.clone());
     flags.extend(folder.map(|folder| concat_os!("-L", folder)));
+    // A partial link can take no shared library, and leaves the others to the final link.
+    if line.options().has(Id::PartialLink) {
+        return flags;
+    }
     if install.is_perl() {
-        flags.extend(os_words(&["-lgcc_s", "-lgcc", "-lpthread", "-lm", "-lrt"]));
+        // There is no static libgcc_s.
+        let is_static = line.options().last_of(&[Id::Static, Id::StaticPie]).is_some();
+        flags.extend((!is_static).then(|| "-lgcc_s".into()));
+        flags.extend(os_words(&["-lgcc", "-lpthread", "-lm", "-lrt"]));
         flags.extend(install.amd_library_folder.iter().map(|folder| concat_os!("-Wl,-rpath=", folder)));
     }
     if install.has_builtins && (install.is_perl() || install.amd_library_folder.is_some()) {

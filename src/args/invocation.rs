@@ -138,22 +138,24 @@ impl Invocation {
     }
 }
 
+const OWN_GPU_CODE: [&str; 3] =
+    ["-fcuda-include-gpubinary", "-foffload-include-binary", "-fembed-offload-object="];
+
 /// Why the line goes to clang whole, if it does.
 pub fn reason_for_clang(line: &Line) -> Option<String> {
     let options = line.options();
     for opt in options.iter() {
         let value = opt.text();
         let reason = match (opt.route, opt.id) {
-            (_, Id::NewDriver) if options.choice(opt.id, Id::NoNewDriver) == Some(false) => {
-                continue;
-            }
             (Route::Whole(reason), _) => reason,
             (_, Id::OffloadArch) if value.contains("spirv") => "it asks for SPIR-V",
-            (_, Id::Offload) if value != "amdgcn-amd-amdhsa" => "it asks for SPIR-V or another vendor's GPU",
-            (_, Id::Target) if value.starts_with("amdgcn") => "it compiles for the GPU directly",
+            (_, Id::Offload) if !matches!(&*value, "amdgcn-amd-amdhsa" | "amdgpu-amd-amdhsa") => {
+                "it asks for SPIR-V or another vendor's GPU"
+            }
+            (_, Id::Target) if value.starts_with("amdg") => "it compiles for the GPU directly",
             (_, Id::Target) if !value.contains("linux") => "the host is not Linux",
             (_, Id::DriverMode) if value != "g++" && value != "gcc" => "it asks for another kind of driver",
-            (_, Id::Xclang) if opt.value.starts_with("-fcuda-include-gpubinary") => {
+            (_, Id::Xclang) if OWN_GPU_CODE.iter().any(|start| opt.value.starts_with(start)) => {
                 "it brings its own GPU code"
             }
             _ => continue,

@@ -73,6 +73,16 @@ pub struct Line {
     pub items: Vec<Item>,
 }
 
+impl Scope {
+    pub fn has_host(&self, triple: &str) -> bool {
+        match self {
+            Self::All | Self::Host => true,
+            Self::Device => false,
+            Self::Named(name) => triple.split('-').next() == Some(name),
+        }
+    }
+}
+
 impl Input {
     pub fn language(&self) -> Language {
         use Language::*;
@@ -132,6 +142,15 @@ impl Opt {
         matches!(self.id, Id::DebugPrefixMap | Id::FilePrefixMap | Id::MacroPrefixMap | Id::CoveragePrefixMap)
     }
 
+    /// Whether it only tells clang what to call the checkout's folders.
+    pub fn names_own_folder(&self) -> bool {
+        self.is_prefix_map()
+            || matches!(
+                self.id,
+                Id::DebugCompilationDir | Id::FileCompilationDir | Id::CoverageCompilationDir
+            )
+    }
+
     /// The words that were on the line.
     pub fn written(&self) -> Vec<OsString> {
         let side = match &self.scope {
@@ -180,11 +199,7 @@ impl Line {
     }
 
     pub fn host_options(&self, triple: &str) -> Options<'_> {
-        self.options_where(|scope| match scope {
-            Scope::All | Scope::Host => true,
-            Scope::Device => false,
-            Scope::Named(name) => triple.split('-').next() == Some(name),
-        })
+        self.options_where(|scope| scope.has_host(triple))
     }
 
     pub fn device_options(&self, gpu: &Gpu) -> Options<'_> {

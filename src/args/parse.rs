@@ -112,7 +112,7 @@ fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
     };
     let is_feature = opt.name.starts_with("-m");
     let is_for_a_compile = match opt.route {
-        Route::Clang | Route::Device | Route::Link | Route::Whole(_) => inner.starts_with("-"),
+        Route::Clang | Route::Host | Route::Device | Route::Link | Route::Whole(_) => inner.starts_with("-"),
         Route::Own => is_feature,
         Route::Driver => opt.id == Id::XoffloadLinker || opt.effect == Effect::Messages,
     };

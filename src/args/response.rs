@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 
-use crate::formats::quoting;
+use crate::formats::quoting::{self, MAX_WORDS};
 use crate::text::{concat_os, os};
 
 /// Bounds the work of files that name each other many times over, and of `@/dev/zero`.
@@ -24,6 +24,7 @@ struct Expansion {
     open: Vec<PathBuf>,
     files_read: usize,
     bytes_read: u64,
+    words_read: usize,
     words: Vec<OsString>,
 }
 
@@ -72,6 +73,13 @@ impl Expansion {
         } else {
             quoting::split(&text)
         };
+        self.words_read += words.len();
+        ensure!(
+            self.words_read <= MAX_WORDS,
+            "{kind} '{}' takes this line past the limit of {MAX_WORDS} words\n  help: is it the file that you meant?",
+            path.display()
+        );
+        drop(text);
         self.open.push(identity);
         self.add_all(words)?;
         self.open.pop();
@@ -80,9 +88,14 @@ impl Expansion {
 
     fn read(&mut self, path: &Path) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        let file = fs::File::open(path)?;
+        // Only a device or a pipe has to be read to find that it is too long.
+        let (size, room) = (file.metadata()?.len(), MAX_BYTES - self.bytes_read);
+        if size <= room {
+            file.take(room + 1).read_to_end(&mut bytes)?;
+        }
         self.files_read += 1;
-        self.bytes_read += bytes.len() as u64;
+        self.bytes_read += size.max(bytes.len() as u64);
         ensure!(
             self.files_read <= MAX_FILES && self.bytes_read <= MAX_BYTES && self.open.len() < 200,
             "the files of this line pass the limit of {MAX_FILES} files, 200 levels or {} MiB",
@@ -110,7 +123,9 @@ fn config_words(text: &[u8], path: &Path, folders: &[PathBuf]) -> Result<Vec<OsS
         }
         let continues = part.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
         line.extend_from_slice(&part[..part.len() - usize::from(continues)]);
-        if !continues {
+        if words.len() > MAX_WORDS {
+            break;
+        } else if !continues {
             words.append(&mut quoting::split(&std::mem::take(&mut line)));
         }
     }

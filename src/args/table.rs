@@ -25,6 +25,8 @@ pub enum Shape {
 pub enum Route {
     /// Every clang call.
     Clang,
+    /// The host alone, unless `-Xarch_` names a GPU. Distributions give it to every compile, and no GPU has it.
+    Host,
     /// Device compiles only; the host's clang may refuse it.
     Device,
     /// The host link. With no link, every compile, so that clang can call it unused.
@@ -171,6 +173,7 @@ table! {
     // Options whose text is all that counts.
     row(Flag, Clang, Text, [NoWarnings "-w", NoGpuInc "-nogpuinc", NoGpuLib "-nogpulib",
         NoHipWrapperInc "-nohipwrapperinc", NoNewDriver "--no-offload-new-driver",
+        NewDriver "--offload-new-driver",
         QuietUnused "-Qunused-arguments", NoSplitDwarf "-gno-split-dwarf", NoLto "-fno-lto",
         NoOffloadLto "-fno-offload-lto", NoTestCoverage "-fno-test-coverage",
         NoProfileArcs "-fno-profile-arcs", NoOptimizationRecord "-fno-save-optimization-record",
@@ -190,17 +193,17 @@ table! {
         CoveragePrefixMap "-fcoverage-prefix-map=", DebugCompilationDir "-fdebug-compilation-dir=",
         FileCompilationDir "-ffile-compilation-dir=", CoverageCompilationDir "-fcoverage-compilation-dir=",
         DriverMode "--driver-mode=", PassRemarks "-Rpass=", MissedRemarks "-Rpass-missed=",
-        AnalysisRemarks "-Rpass-analysis="],
+        AnalysisRemarks "-Rpass-analysis=", RandomSeed "-frandom-seed="],
         "--optimize=>-O --std=>-std= -stdlib= --stdlib=>-stdlib= --gcc-toolchain= --gcc-install-dir= \
         --gcc-triple= -mabi= -mcmodel= -mfpmath= -masm= -mprefer-vector-width= -mtls-dialect= \
-        -mbranch-protection= -mprintf-kind= --gpu-max-threads-per-block= -fgpu-default-stream= \
+        -mprintf-kind= --gpu-max-threads-per-block= -fgpu-default-stream= \
         -fgpu-inline-threshold= --hip-version= --hip-device-lib-path=>--rocm-device-lib-path= \
         --hip-device-lib= -fvisibility= -ffp-contract= -ffp-model= -ffp-exception-behavior= \
         -ffp-eval-method= -fdenormal-fp-math= -fdenormal-fp-math-f32= -fcomplex-arithmetic= \
         -fexcess-precision= -fno-sanitize= -fsanitize-recover= -fno-sanitize-recover= -fsanitize-trap= \
-        -fno-sanitize-trap= -fsanitize-coverage= -fsanitize-address-use-after-return= -fcf-protection= \
-        -ftls-model= -ftrivial-auto-var-init= -fzero-call-used-regs= -fclang-abi-compat= -fgnuc-version= \
-        -fopenmp= -frandom-seed= -fprofile-generate= -fprofile-instr-generate= -fprofile-update= \
+        -fno-sanitize-trap= -fsanitize-coverage= -fsanitize-address-use-after-return= \
+        -ftls-model= -ftrivial-auto-var-init= -fclang-abi-compat= -fgnuc-version= \
+        -fopenmp= -fprofile-generate= -fprofile-instr-generate= -fprofile-update= \
         -fexec-charset= -fveclib= -flax-vector-conversions= -fcrash-diagnostics= -fcrash-diagnostics-dir= \
         -fembed-bitcode= --param="),
     row(Next, Clang, Text, [], "-target>--target= --std>-std= --stdlib>-stdlib= --param -resource-dir \
@@ -208,6 +211,11 @@ table! {
         -fnew-alignment"),
     row(Joined, Clang, Messages, [Warning "-W"],
         "-R -fdiagnostics- -fno-diagnostics- -fmessage-length= -ferror-limit= -fshow-overloads="),
+    row(Flag, Host, Text, [], "-fcf-protection -fstack-protector -fstack-protector-strong -fstack-protector-all \
+        -fno-stack-protector -fstack-clash-protection -fno-stack-clash-protection -mshstk -mretpoline \
+        -mspeculative-load-hardening"),
+    row(Joined, Host, Text, [], "-fcf-protection= -mbranch-protection= -fzero-call-used-regs= -mharden-sls= \
+        -mfunction-return= -mstack-protector-guard"),
     row(Flag, Device, Text, [CuMode "-mcumode", NoCuMode "-mno-cumode", Wave64 "-mwavefrontsize64",
         NoWave64 "-mno-wavefrontsize64", TgSplit "-mtgsplit", NoTgSplit "-mno-tgsplit",
         PreciseMemory "-mamdgpu-precise-memory-op", NoPreciseMemory "-mno-amdgpu-precise-memory-op"], ""),
@@ -231,12 +239,12 @@ table! {
         ProfileDir "-fprofile-dir="], "-fproc-stat-report="),
 
     // The host link.
-    row(JoinedOrNext, Link, Text, [Library "-l", LibraryDir "-L", UndefinedSymbol "-u"],
-        "-T -Tbss -Tdata -Ttext -b"),
+    row(JoinedOrNext, Link, Text, [Library "-l", LibraryDir "-L", LinkerScript "-T", UndefinedSymbol "-u"],
+        "-Tbss -Tdata -Ttext -b"),
     row(Next, Link, Text, [Xlinker "-Xlinker", Entry "-e"],
         "--for-linker>-Xlinker --force-link>-u --library-directory>-L -z -rpath --rtlib>--rtlib="),
-    row(Joined, Link, Text, [Wl "-Wl,"],
-        "--for-linker=>-Xlinker --force-link=>-u --library-directory=>-L -fuse-ld= --ld-path= --rtlib= \
+    row(Joined, Link, Text, [Wl "-Wl,", UseLinker "-fuse-ld=", LinkerPath "--ld-path="],
+        "--for-linker=>-Xlinker --force-link=>-u --library-directory=>-L --rtlib= \
         -rtlib=>--rtlib= --unwindlib= -unwindlib=>--unwindlib="),
     row(Flag, Link, Text, [Shared "-shared", Static "-static", StaticPie "-static-pie", PartialLink "-r"],
         "--shared>-shared --static>-static -pie -no-pie -s -rdynamic -nostdlib -nostdlib++ -nostartfiles \
@@ -254,12 +262,13 @@ table! {
         -extract-api -module-file-info -verify-pch -rewrite-objc -rewrite-legacy-objc --migrate"),
     row(Flag, RECORDED, Unknown, [], "-frecord-command-line -frecord-gcc-switches>-frecord-command-line \
         -grecord-command-line -grecord-gcc-switches>-grecord-command-line"),
-    row(Flag, OTHER_OFFLOAD, Unknown, [NewDriver "--offload-new-driver"],
+    row(Flag, OTHER_OFFLOAD, Unknown, [],
         "--offload-link --hipstdpar -fsycl -foffload-via-llvm"),
     row(Joined, OTHER_OFFLOAD, Unknown, [OpenMpTargets "-fopenmp-targets="], ""),
     row(Joined, OTHER_DRIVER, Unknown, [Cc1 "-cc1"],
         "-working-directory= --rsp-quoting=windows -save-stats --save-stats -gen-reproducer \
         -fthinlto-index="),
+    row(JoinedAndNext, OTHER_DRIVER, Unknown, [], "-Xoffload-compiler"),
     row(Next, OTHER_DRIVER, Unknown, [], "-working-directory -ccc-install-dir -ccc-gcc-name \
         -gen-cdb-fragment-path -dependency-file -dependency-dot"),
 

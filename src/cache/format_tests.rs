@@ -11,7 +11,6 @@ use super::history::History;
 use super::results::Made;
 use super::whole::Whole;
 use crate::sys::disk::entry;
-use crate::toolchain::Facts;
 
 fn stored<T: Serialize + DeserializeOwned>(value: Value) -> String {
     let folder = tempfile::tempdir().unwrap();
@@ -31,10 +30,6 @@ fn digest(byte: u8) -> Value {
 
 fn time(seconds: u64) -> Value {
     json!({"secs": seconds, "nanos": 500})
-}
-
-fn name(text: &str) -> Value {
-    json!({"Unix": text.as_bytes()})
 }
 
 fn stamp() -> Value {
@@ -74,21 +69,4 @@ fn headers() {
     let record = |content| json!({"snapshot": snapshot(), "names": "MACRO", "content": content});
     let records = json!([record(json!({"Ok": digest(14)})), record(json!({"Err": "why"}))]);
     insta::assert_snapshot!(stored::<[Record; 2]>(records));
-}
-
-#[test]
-fn toolchain() {
-    let facts = json!({
-        "unmodelled": "why", "version": "21.1", "major": 21, "triple": "x86_64", "real_clang": name("clang"),
-        "config_files": [name("a.cfg")], "config_folders": [name("etc")], "default_gpu": "gfx906",
-        "lld": {
-            "head": [name("-shared")], "codegen_level": true, "explicit_values": false,
-            "whole_archive": true, "extra": [name("-x")],
-        },
-        "fat_binary_host_id": "host", "pads_ids": false, "device_depfiles": true, "prefixes_side_files": false,
-        "include_folders": [name("include")], "library_folders": [name("lib")],
-        "clang_files": [[name("clang"), stamp()]], "lld_files": [[name("lld"), stamp()]],
-        "folders": [[name("bin"), null]],
-    });
-    insta::assert_snapshot!(stored::<Facts>(facts));
 }

@@ -14,7 +14,7 @@ pub enum Embedding<'a> {
 }
 
 /// `None` if the placeholder, which `host` holds `copies` times, is not simply the content of
-/// `.hip_fatbin`, and there alone.
+/// `.hip_fatbin` or `.llvm.offloading`, and there alone.
 pub fn prepare<'a>(host: &'a [u8], copies: usize, fat_binary: &'a [u8]) -> Option<Embedding<'a>> {
     let mut edit = Edit::parse(host).ok()?;
     let indices = || 0..edit.sections.len();
@@ -22,7 +22,9 @@ pub fn prepare<'a>(host: &'a [u8], copies: usize, fat_binary: &'a [u8]) -> Optio
     if indices().any(|index| matches!(edit.name(index), b".llvmbc" | b".llvm.lto")) {
         return None;
     }
-    let sections: Vec<usize> = indices().filter(|&index| edit.name(index) == b".hip_fatbin").collect();
+    let sections: Vec<usize> = indices()
+        .filter(|&index| matches!(edit.name(index), b".hip_fatbin" | super::package::SECTION))
+        .collect();
     match (&sections[..], copies) {
         ([], 0) => Some(Embedding::NotNeeded(host)),
         (&[index], 1) => {

@@ -62,5 +62,17 @@ pub fn write(
     }
     // Without this section, GNU ld makes the program's stack executable.
     file.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Other);
+    // One object without these marks takes them from the whole program, and one with no code meets them all.
+    match architecture {
+        // Indirect branch tracking and the shadow stack.
+        Architecture::X86_64 => {
+            file.add_elf_gnu_property_u32(object::elf::GNU_PROPERTY_X86_FEATURE_1_AND, 0b11)
+        }
+        // Branch targets, signed return addresses and the guarded control stack.
+        Architecture::Aarch64 => {
+            file.add_elf_gnu_property_u32(object::elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND, 0b111)
+        }
+        _ => {}
+    }
     file.write_stream(out).map_err(|error| io::Error::other(error.to_string()))
 }

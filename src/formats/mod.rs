@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod bitcode;
+mod bitstream;
 pub mod bundle;
 pub mod code_object;
 pub mod compressed;
@@ -19,6 +20,7 @@ mod msgpack;
 #[cfg(test)]
 mod mutation;
 mod offload_binary;
+pub mod package;
 pub mod quoting;
 pub mod rdc_object;
 #[cfg(test)]

@@ -5,6 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use crate::text::os;
 
+/// Splitting stops past this many words, each of which takes far more memory than its text.
+pub const MAX_WORDS: usize = 1_000_000;
+
 /// Quotes as `clang -###` does, and backticks too, so that `sh` reads the same word back.
 pub fn quote(word: &OsStr, out: &mut Vec<u8>) {
     out.push(b'"');
@@ -27,13 +30,13 @@ pub fn command_line<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> Vec<
     line
 }
 
-/// Splits as clang splits a response file: a backslash escapes anything, in both kinds of quotes too,
-/// and an empty word is dropped.
+/// Splits as clang splits a response file: a backslash escapes anything, in both kinds of quotes too.
+/// An empty word is kept, though older clang drops it and so gives the option before it the next word.
 pub fn split(text: &[u8]) -> Vec<OsString> {
     let mut words = Vec::new();
     let mut rest = text;
-    while !rest.is_empty() {
-        words.extend(split_line(&mut rest).into_iter().filter(|word| !word.is_empty()));
+    while !rest.is_empty() && words.len() <= MAX_WORDS {
+        words.extend(split_line(&mut rest));
     }
     words
 }
@@ -42,7 +45,9 @@ pub fn split(text: &[u8]) -> Vec<OsString> {
 fn split_line(text: &mut &[u8]) -> Vec<OsString> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
     let mut bytes = text.iter();
-    while let Some(&byte) = bytes.next() {
+    while words.len() <= MAX_WORDS
+        && let Some(&byte) = bytes.next()
+    {
         match byte {
             b'\\' => word.get_or_insert_default().push(*bytes.next().unwrap_or(&byte)),
             _ if quote == Some(byte) => quote = None,
@@ -91,7 +96,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let words = awkward_words(&mut rng);
-            assert!(split(&command_line(&words)).iter().eq(words.iter().filter(|word| !word.is_empty())));
+            assert_eq!(split(&command_line(&words)), words);
             let printed = [b"it's a banner\n", &command_line(&words)[..], b"\n (in-process)\n"].concat();
             assert_eq!(printed_commands(&printed), [words]);
         }

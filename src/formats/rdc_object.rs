@@ -1,7 +1,8 @@
 //! The objects of `-fgpu-rdc`: host code with each GPU's bitcode beside it.
 //!
 //! An ELF host object holds the bitcode in sections of its own. Under `-flto` the host's code is
-//! bitcode too, and the file is a plain bundle.
+//! bitcode too, and the file is a plain bundle. The new offload driver instead embeds one package
+//! of all GPUs' code, in an ELF object or in bitcode.
 
 use std::io::{self, Write};
 
@@ -9,13 +10,20 @@ use object::{Object, ObjectKind, ObjectSection};
 
 use super::bundle::{self, Entry};
 use super::elf_edit::Edit;
-use super::{FormatError, compressed};
+use super::offload_binary::{self, OffloadBinary};
+use super::{FormatError, bitcode, bitstream, compressed, package};
 use crate::gpu::TargetId;
 
 pub struct Parts<'a> {
     pub host: &'a [u8],
     /// Whether the host's linker can read the file only after `host` is taken out of it.
     pub is_wrapped: bool,
+    /// Whether the new driver made it.
+    pub is_packaged: bool,
+    /// Whether it has GPU code of OpenMP, CUDA or SYCL.
+    pub has_other_offloading: bool,
+    /// The size of the finished fat binary that an object holds.
+    pub fat_binary_bytes: u64,
     pub devices: Vec<(TargetId, &'a [u8])>,
 }
 
@@ -31,25 +39,78 @@ pub fn with_parts<T>(data: &[u8], visit: impl FnOnce(Parts) -> T) -> Result<T, F
     let expanded = data.starts_with(compressed::MAGIC).then(|| compressed::decompress(data)).transpose()?;
     let data = expanded.as_deref().unwrap_or(data);
     let is_wrapped = data.starts_with(bundle::MAGIC);
-    let entries = if is_wrapped { bundle::read(data)? } else { elf_entries(data)? };
+    let Sections { mut entries, mut packages, fat_binary_bytes } = if is_wrapped {
+        Sections { entries: bundle::read(data)?, ..Sections::default() }
+    } else {
+        elf_sections(data)?
+    };
+    let constants = embedded_in_bitcode(data)?;
+    packages
+        .extend(constants.iter().map(Vec::as_slice).filter(|text| text.starts_with(offload_binary::MAGIC)));
+    let binaries = offload_binaries(&packages)?;
+    let images = binaries.iter().map(OffloadBinary::images).collect::<Result<Vec<_>, _>>()?;
+    let images: Vec<_> = images.into_iter().flatten().collect();
+    let is_hip = |id: &str| id.starts_with("hip-") && bundle::device_target(id).is_some();
+    let is_packaged = images.iter().any(|image| is_hip(&image.id));
+    let has_other_offloading = images.iter().any(|image| !is_hip(&image.id));
+    entries.extend(images.iter().map(|image| Entry { id: &image.id, content: image.content }));
     let host = entries.iter().find(|entry| is_wrapped && entry.id.starts_with("host-"));
     let host = host.map_or(if is_wrapped { &[][..] } else { data }, |entry| entry.content);
     let hip_entries = entries.iter().filter(|entry| entry.id.starts_with("hip") && !entry.content.is_empty());
     let devices = hip_entries.filter_map(|entry| Some((bundle::device_target(entry.id)?, entry.content)));
-    Ok(visit(Parts { host, is_wrapped, devices: devices.collect() }))
+    Ok(visit(Parts {
+        host,
+        is_wrapped,
+        is_packaged,
+        has_other_offloading,
+        fat_binary_bytes,
+        devices: devices.collect(),
+    }))
 }
 
-fn elf_entries(data: &[u8]) -> Result<Vec<Entry<'_>>, FormatError> {
-    let mut entries = Vec::new();
+fn embedded_in_bitcode(data: &[u8]) -> Result<Vec<Vec<u8>>, FormatError> {
+    let embeds =
+        data.starts_with(bitcode::MAGIC) && memchr::memmem::find(data, b"llvm.embedded.object").is_some();
+    if embeds { bitstream::global_strings(data) } else { Ok(Vec::new()) }
+}
+
+/// A partial link joins packages, with zeros between them.
+fn offload_binaries<'a>(packages: &[&'a [u8]]) -> Result<Vec<OffloadBinary<'a>>, FormatError> {
+    let mut binaries = Vec::new();
+    for mut rest in packages.iter().copied() {
+        while let Some(start) = rest.iter().position(|&byte| byte != 0) {
+            let binary = offload_binary::read_prefix(&rest[start..])?;
+            rest = &rest[start + binary.length..];
+            binaries.push(binary);
+        }
+    }
+    Ok(binaries)
+}
+
+#[derive(Default)]
+struct Sections<'a> {
+    /// Of the old driver.
+    entries: Vec<Entry<'a>>,
+    /// Of the new one.
+    packages: Vec<&'a [u8]>,
+    fat_binary_bytes: u64,
+}
+
+fn elf_sections(data: &[u8]) -> Result<Sections<'_>, FormatError> {
+    let mut found = Sections::default();
     if data.starts_with(&object::elf::ELFMAG) {
         let file = object::File::parse(data)?;
         for section in file.sections().filter(|_| file.kind() == ObjectKind::Relocatable) {
             if let Some(id) = section.name_bytes()?.strip_prefix(bundle::MAGIC) {
-                entries.push(Entry { id: bundle::id_text(id)?, content: section.data()? });
+                found.entries.push(Entry { id: bundle::id_text(id)?, content: section.data()? });
+            } else if section.name_bytes()? == package::SECTION {
+                found.packages.push(section.data()?);
+            } else if section.name_bytes()? == b".hip_fatbin" {
+                found.fat_binary_bytes = section.data()?.len() as u64;
             }
         }
     }
-    Ok(entries)
+    Ok(found)
 }
 
 /// Writes the ELF object `host` with a section for each entry. The host's own entry is one NUL.
@@ -64,12 +125,12 @@ pub fn write_elf(out: &mut impl Write, host: &[u8], entries: &[Entry]) -> io::Re
 
 /// Writes what the host's linker needs of `parts`, with no device code left for a later link to find.
 pub fn write_host(out: &mut impl Write, parts: &Parts) -> io::Result<()> {
-    if parts.is_wrapped || parts.devices.is_empty() {
+    if parts.is_wrapped || parts.devices.is_empty() || parts.host.starts_with(bitcode::MAGIC) {
         return out.write_all(parts.host);
     }
     let mut edit = Edit::parse(parts.host).map_err(io::Error::other)?;
     for index in 0..edit.sections.len() {
-        if edit.name(index).starts_with(bundle::MAGIC) {
+        if edit.name(index).starts_with(bundle::MAGIC) || edit.name(index) == package::SECTION {
             edit.empty(index);
         }
     }

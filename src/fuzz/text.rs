@@ -13,7 +13,7 @@ use crate::inputs::LinkInputs;
 use crate::plan::{self, Request, Tools};
 use crate::sys::env::Env;
 use crate::text::{concat_os, os};
-use crate::toolchain::{Facts, HipVersion, LldDialect};
+use crate::toolchain::{Facts, HipVersion, LldDialect, NewDriver};
 
 fn samples(texts: &[&str]) -> Vec<Vec<u8>> {
     texts.iter().map(|text| text.as_bytes().to_vec()).collect()
@@ -44,8 +44,24 @@ impl Tools for AnyToolchain {
         Ok(option.len() > 4)
     }
 
-    fn device_link_words(&self, _: &[OsString]) -> Result<Vec<OsString>> {
+    fn device_link_words(&self, _: &[OsString], _: bool) -> Option<Vec<OsString>> {
+        None
+    }
+
+    fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>> {
+        Ok(gpus.to_vec())
+    }
+
+    fn package_version(&self, _: &NewDriver) -> Result<u32> {
+        Ok(1)
+    }
+
+    fn runtime_words(&self, _: &[OsString]) -> Result<Vec<OsString>> {
         Ok(Vec::new())
+    }
+
+    fn source_digest(&self, _: &Path) -> Option<[u8; 32]> {
+        None
     }
 
     fn compression_version(&self) -> Result<u16> {
@@ -79,7 +95,8 @@ fn plan_line(text: &[u8]) -> Result<String> {
     let mut ids = args::wanted_gpus(&invocation.line, &AnyToolchain)?;
     ids.extend(ids.is_empty().then(|| TargetId::parse("gfx906").unwrap()));
     let mut facts = Facts::default();
-    (facts.major, facts.triple) = ([15, 19, 21][text.len() % 3], "x86_64-pc-linux-gnu".into());
+    (facts.major, facts.triple) = ([15, 19, 21, 22, 24][text.len() % 5], "x86_64-pc-linux-gnu".into());
+    facts.new_driver = (facts.major > 21).then(NewDriver::default);
     let (plan, _) = plan::plan(&Request {
         invocation: &invocation,
         gpus: &args::finish_gpus(&invocation.line, ids, &mut Vec::new())?,
@@ -90,6 +107,7 @@ fn plan_line(text: &[u8]) -> Result<String> {
         tools: &AnyToolchain,
         current_folder: "/base/build".into(),
         base_folder: None,
+        is_reproducible: text.len().is_multiple_of(2),
         named_folders: Vec::new(),
         stderr_is_terminal: false,
         seed: 0,
@@ -162,8 +180,7 @@ fn printed_device_links() {
     let printed = [b"clang version 19\n", &quoting::command_line(line.split(' '))[..], b"\n"].concat();
     fuzz(vec![printed], &tokens("\"-o\"|\"-flavor\"|\"--whole-archive\"|\"d.o\"|\"|\\|\n"), |text| {
         let command = quoting::printed_commands(text).pop().context("no command")?;
-        let dialect =
-            LldDialect::learn(&command, "gfx906", &"d.o".into()).map_err(|reason| anyhow!(reason))?;
+        let dialect = LldDialect::learn(command, "gfx906").map_err(|reason| anyhow!(reason))?;
         Ok(dialect.extra.len().to_string())
     });
 }

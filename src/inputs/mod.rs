@@ -6,14 +6,15 @@ mod select;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap_lex::OsStrExt as _;
 
 pub use search::LinkerWord;
 pub use select::{Selection, Unit};
 
-use crate::args::Line;
+use crate::args::{Id, Line, Options};
 use crate::formats::{code_object, rdc_object, symbols};
 use crate::gpu::TargetId;
 
@@ -32,6 +33,11 @@ pub struct Contents {
     pub item: usize,
     pub is_archive: bool,
     pub has_device_code: bool,
+    /// Its device code is in the new driver's form.
+    pub is_packaged: bool,
+    /// Its device code is in the old driver's form. An archive may have both.
+    pub is_bundled: bool,
+    pub has_other_offloading: bool,
     /// The host's linker cannot read it as it is.
     pub is_wrapped: bool,
     /// It is a GPU's own object, for this GPU.
@@ -46,6 +52,8 @@ pub struct LinkInputs {
     pub words: BTreeMap<usize, Vec<LinkerWord>>,
     /// Symbols that the link needs though no object does.
     pub roots: Vec<OsString>,
+    /// Of all objects, and of archives' members whether used or not.
+    fat_binary_bytes: u64,
 }
 
 impl LinkInputs {
@@ -59,14 +67,39 @@ impl LinkInputs {
                 }
                 rdc_object::with_parts(part.data, |parts| {
                     contents.is_wrapped |= parts.is_wrapped;
-                    if !parts.devices.is_empty() && !contents.has_device_code {
-                        contents.has_device_code = !select::is_linked_already(&symbols::global(parts.host)?);
+                    found.fat_binary_bytes += parts.fat_binary_bytes;
+                    contents.has_other_offloading |= parts.has_other_offloading;
+                    contents.is_packaged |= parts.is_packaged;
+                    if !parts.devices.is_empty() && !parts.is_packaged && !contents.is_bundled {
+                        contents.is_bundled = !select::is_linked_already(&symbols::global(parts.host)?);
                     }
+                    contents.has_device_code = contents.is_packaged || contents.is_bundled;
                     Ok(())
                 })?
             })?;
         }
         Ok(found)
+    }
+
+    /// Whether the fat binaries may push the program's code and data more than 2 GiB apart.
+    pub fn is_huge(&self) -> bool {
+        self.fat_binary_bytes > 1 << 30
+    }
+
+    /// Whether the linker then takes a script that moves them out of the way, as gold and mold do not.
+    pub fn needs_layout(&self, options: &Options) -> bool {
+        let linker = options.last_of(&[Id::UseLinker, Id::LinkerPath]).map(|opt| opt.text());
+        let takes_script = linker.is_none_or(|name| {
+            name.ends_with("ld") && !name.ends_with("old") || name.ends_with("bfd") || name.contains("lld")
+        });
+        let is_script = |word: &OsString| word.starts_with("-T") || word.starts_with("--script");
+        let has_script = options.has(Id::LinkerScript)
+            || self.words.values().flatten().filter_map(LinkerWord::text).any(is_script);
+        self.is_huge() && takes_script && !has_script
+    }
+
+    pub fn first_with(&self, test: impl Fn(&Contents) -> bool) -> Option<&Path> {
+        self.files.iter().find(|(_, contents)| test(contents)).map(|(file, _)| &*file.path)
     }
 
     pub fn has_device_code(&self) -> bool {

@@ -12,8 +12,8 @@ use anyhow::{Result, bail};
 
 use super::{LinkFile, members};
 use crate::formats::fatbin_object::{FAT_BINARY_SYMBOL, HANDLE_SYMBOL};
+use crate::formats::rdc_object;
 use crate::formats::symbols::{self, Symbol};
-use crate::formats::{bitcode, rdc_object};
 use crate::gpu::TargetId;
 use crate::sys::disk::Input;
 
@@ -58,9 +58,7 @@ impl Unit {
         let mut device = Vec::new();
         if let Some((_, code)) = parts.devices.first().filter(|_| !is_linked_already(&host)) {
             self.gpus = parts.devices.iter().map(|(gpu, _)| gpu.clone()).collect();
-            if code.starts_with(bitcode::MAGIC) {
-                device = bitcode::symbols(code)?;
-            }
+            device = symbols::global(code)?;
         }
         self.add(false, &host);
         self.add(true, &device);

@@ -28,13 +28,19 @@ impl Planner<'_> {
         code_objects: &[FileId],
         output: FileId,
     ) -> Result<()> {
-        let mut sources = vec![Source::new(self.request.facts.fat_binary_host_id.clone(), "/dev/null")];
+        let wrapper = self.new_driver.filter(|_| self.is_wrapped());
+        let host_id =
+            wrapper.map_or(&self.request.facts.fat_binary_host_id, |driver| &driver.fat_binary_host_id);
+        let mut sources = vec![Source::new(host_id.clone(), "/dev/null")];
         for (gpu, file) in self.request.gpus.iter().zip(code_objects) {
             let options = self.options_of(Some(gpu));
             let is_old =
                 options.last(Id::CodeObjectVersion).is_some_and(|opt| opt.value == "2" || opt.value == "3");
-            let kind = if is_old { "hip" } else { "hipv4" };
+            let kind = if is_old || wrapper.is_some() { "hip" } else { "hipv4" };
             sources.push(Source::new(format!("{kind}-amdgcn-amd-amdhsa--{}", gpu.id), *file));
+        }
+        if wrapper.is_some() {
+            sources[1..].reverse();
         }
         self.step(source, Step::Create(self.bundle(output, sources, true)?));
         Ok(())
@@ -49,13 +55,14 @@ impl Planner<'_> {
         output: FileId,
     ) -> Result<()> {
         let facts = self.request.facts;
-        let ids = self.request.gpus.iter().map(|gpu| facts.device_id(&gpu.id));
+        let ids =
+            self.request.gpus.iter().map(|gpu| facts.device_id(self.device_triple(Some(&gpu.id)), &gpu.id));
         let entries =
             ids.zip(device.iter().copied()).chain(host.map(|host| (facts.host_id(&facts.triple), host)));
         let extension = if host.is_some() { self.host_extension() } else { self.device_extension() };
         let comment = match extension {
             "hipi" | "cui" => Some("//"),
-            "d" | "s" => Some("#"),
+            "s" => Some("#"),
             "ll" => Some(";"),
             _ => None,
         };

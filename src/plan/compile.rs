@@ -21,6 +21,11 @@ pub enum Product {
     AsAsked,
     DeviceObject,
     Bitcode,
+    /// The first two stages of `-save-temps`, each on its own.
+    Preprocessed,
+    Unoptimized,
+    /// What the new driver hands to its linker wrapper.
+    ForWrapper,
     Assembly,
 }
 
@@ -49,13 +54,16 @@ impl<'a> Planner<'a> {
         match (self.invocation.phase, depfile, output) {
             (Phase::Dependencies, Some(depfile), _) => {
                 action.extend(args![QUIET_START, "-MF", depfile.file, "-MT", JOB_TARGET, QUIET_END]);
-                outputs.clear();
             }
             (_, _, Some(output)) => action.extend(args!["-o", output]),
             _ => {}
         }
         if let Some(fat_binary) = fat_binary {
-            action.extend(for_front_end(args!["-fcuda-include-gpubinary", fat_binary]));
+            action.extend(for_front_end(if self.invocation.rdc {
+                vec![Arg::joined("-fembed-offload-object=", fat_binary)]
+            } else {
+                args![&self.request.facts.include_fat_binary, fat_binary]
+            }));
         }
         let side_outputs = self.side_outputs(unit, gpu, &options, output);
         action.extend(side_outputs.args);
@@ -74,9 +82,6 @@ impl<'a> Planner<'a> {
             Compile { program: self.request.clang.clone(), flags, action, depfile, colour, stdin, reuse };
         let command = compile.command();
         self.add(side_of(gpu), unit.path(), Action::Compile(Box::new(compile)), outputs);
-        if let (Phase::Dependencies, Some(depfile), Some(output)) = (self.invocation.phase, depfile, output) {
-            self.list_dependencies(unit.input, gpu, depfile.file, output);
-        }
         for (from, to) in side_outputs.copies {
             self.step(unit.path(), Step::Copy { output: to.into(), file: from.into() });
         }
@@ -121,6 +126,7 @@ impl<'a> Planner<'a> {
                 false
             }
             Route::Clang => true,
+            Route::Host => gpu.is_none() || opt.scope != Scope::All,
             Route::Device => gpu.is_some(),
             Route::Link => self.invocation.phase < Phase::Link && !opt.quiet,
             Route::Driver | Route::Own | Route::Whole(_) => opt.id == Id::RocmPath,
@@ -185,9 +191,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn product_words(&self, product: Product, options: &Options) -> Vec<&'static str> {
+    pub fn product_words(&self, product: Product, options: &Options) -> Vec<&'static str> {
         let invocation = self.invocation;
         let mut words = match (product, invocation.phase) {
+            (Product::Preprocessed, _) => return vec!["-E"],
+            (Product::Unoptimized, _) => return vec!["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes"],
+            (Product::ForWrapper, Phase::Assembly | Phase::Object | Phase::Link) => {
+                self.wrapped_product_words(options)
+            }
             (Product::DeviceObject, _) if self.request.facts.emits_relocatable() => {
                 vec!["-c", "-fhip-emit-relocatable"]
             }

@@ -5,7 +5,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::planner::Planner;
+use anyhow::Result;
+
+use super::compile::Product;
+use super::planner::{Compiled, Planner};
 use super::unit::Unit;
 use super::{Arg, Depfile, FileId};
 use crate::args::{Gpu, Id, Input, Language, Phase, Sides};
@@ -25,11 +28,11 @@ struct Union {
 pub struct Depfiles {
     /// By the depfile's name.
     named: Vec<(PathBuf, Union)>,
-    /// Under `-M`: what the jobs of the source in hand have listed.
-    awaiting_host: Vec<FileId>,
+    /// That of the last compile.
+    newest: Option<FileId>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     pub fn lists_system_headers(&self) -> bool {
         let kinds = self
             .options
@@ -57,26 +60,29 @@ impl Planner<'_> {
         if let Some(path) = self.depfile_name(input) {
             self.add_to_named(&path, input, file);
         }
+        self.depfiles.newest = Some(file);
         Some(Depfile { file, lists_system_headers: self.lists_system_headers() })
     }
 
-    /// Under `-M`, turns a job's depfile into its output. As with clang, `-MF` leaves that empty, and
-    /// so may be a GPU's part of a bundle. The host's part lists every side.
-    pub fn list_dependencies(&mut self, input: &Input, gpu: Option<&Gpu>, own: FileId, output: FileId) {
-        let has_host_part = self.invocation.sides == Sides::Both;
-        self.depfiles.awaiting_host.extend(has_host_part.then_some(own));
-        let parts = match gpu {
-            _ if self.options.has(Id::DepfileName) => Vec::new(),
-            Some(_) if has_host_part && !self.request.facts.device_depfiles => Vec::new(),
-            None if has_host_part => self.depfiles.awaiting_host.drain(..).rev().collect(),
-            _ => vec![own],
-        };
+    /// `-M` and `-MM`: one rule for the source, with the headers of every side. As with clang, `-MF`
+    /// leaves the output empty.
+    pub fn list_dependencies(&mut self, unit: &Unit) -> Result<Compiled> {
+        let (input, sides) = (unit.input, self.invocation.sides);
+        let gpus = self.request.gpus.iter().filter(|_| input.is_hip() && sides != Sides::Host).map(Some);
+        let mut parts = Vec::new();
+        for gpu in gpus.chain((sides != Sides::Device || !input.is_hip()).then_some(None)) {
+            self.compile(unit, gpu, Product::AsAsked, None, None);
+            parts.splice(..0, self.depfiles.newest);
+        }
+        parts.retain(|_| !self.options.has(Id::DepfileName));
+        let output = self.output("-")?;
         self.write_union(&Union {
             output,
             target: self.target(input),
             sources: vec![input.path.clone()],
             parts,
         });
+        Ok(Compiled::default())
     }
 
     fn depfile_name(&self, input: &Input) -> Option<PathBuf> {

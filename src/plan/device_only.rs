@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use anyhow::{Context, Result, ensure};
 
 use super::compile::{Product, source_words};
-use super::planner::{Compiled, DEVICE_PART, Planner};
+use super::planner::{Compiled, Planner};
 use super::unit::{Unit, side_of};
-use super::{Action, Arg, Command, FileId, args};
+use super::{Arg, FileId, args};
 use crate::args::{Gpu, Id, Language, Phase, Sides};
 use crate::text::{as_operand, concat_os};
 
@@ -29,19 +29,17 @@ impl<'a> Planner<'a> {
         let (invocation, gpus, stem) = (self.invocation, self.request.gpus, unit.input.stem());
         let is_unfinished = invocation.phase < Phase::Object || invocation.emit_llvm || invocation.rdc;
         let mut device = Vec::new();
-        if invocation.links_across_inputs() && !is_unfinished {
+        if self.links_across_inputs() && !is_unfinished {
             device = gpus.iter().map(|gpu| self.linkable(unit, gpu)).collect();
-        } else if invocation.phase == Phase::Syntax || invocation.links_across_inputs() {
+        } else if invocation.phase == Phase::Syntax || self.links_across_inputs() {
             device = self.device_parts(unit);
         } else if is_unfinished && self.bundle_choice() == Some(true) {
             let parts = self.device_parts(unit);
-            let output =
-                self.output(self.default_name(&concat_os!(stem, DEVICE_PART), self.device_extension()))?;
-            self.bundle_parts(unit, &parts, None, output)?;
+            self.bundle_unfinished(unit, &parts)?;
         } else if is_unfinished || invocation.relocatable {
             for gpu in gpus {
                 let output = self
-                    .output(self.default_name(&Self::device_stem(stem, &gpu.id), self.device_extension()))?;
+                    .output(self.default_name(&self.device_stem(stem, &gpu.id), self.device_extension()))?;
                 if is_unfinished {
                     self.compile(unit, Some(gpu), Product::AsAsked, Some(output), None);
                 } else {
@@ -51,11 +49,26 @@ impl<'a> Planner<'a> {
         } else {
             let code_objects = self.code_objects(unit)?;
             if self.bundles_code_objects() {
-                let output = self.output(Self::fat_binary_name(unit.input))?;
+                let output = self.output(self.fat_binary_name(unit.input))?;
                 self.bundle_code_objects(unit.path(), &code_objects, output)?;
             }
         }
         Ok(Compiled { host: None, device })
+    }
+
+    fn bundle_unfinished(&mut self, unit: &Unit, parts: &[FileId]) -> Result<()> {
+        let stem = unit.input.stem();
+        if self.new_driver.is_none() {
+            let stem = concat_os!(stem, "-hip-", self.device_triple(None));
+            let output = self.output(self.default_name(&stem, self.device_extension()))?;
+            self.bundle_parts(unit, parts, None, output)
+        } else if self.invocation.rdc && self.invocation.phase > Phase::Preprocess {
+            let output = self.output(self.package_name(unit))?;
+            self.package(unit, parts, output)
+        } else {
+            let output = self.output(self.fat_binary_name(unit.input))?;
+            self.bundle_code_objects(unit.path(), parts, output)
+        }
     }
 
     /// Another compiler's IR or assembly, as a device object for each GPU.
@@ -68,7 +81,7 @@ impl<'a> Planner<'a> {
         );
         let mut device = Vec::new();
         for gpu in self.request.gpus {
-            let stem = Self::device_stem(unit.input.stem(), &gpu.id);
+            let stem = self.device_stem(unit.input.stem(), &gpu.id);
             let object = self.intermediate(concat_os!(stem, ".o"));
             let links_itself = self.request.facts.major >= 17 || self.options.has(Id::NoGpuLib);
             let input = if language == Language::Ir && !links_itself {
@@ -101,8 +114,7 @@ impl<'a> Planner<'a> {
     }
 
     fn llvm_link(&mut self, gpu: &Gpu, args: Vec<Arg>, output: FileId) -> Result<()> {
-        let command = Command { program: self.request.tools.tool("llvm-link")?, args, stdin: None };
-        self.add(side_of(Some(gpu)), None, Action::Tool(command), vec![output]);
+        self.tool("llvm-link", args, output)?.side = side_of(Some(gpu));
         Ok(())
     }
 
@@ -111,7 +123,7 @@ impl<'a> Planner<'a> {
         let first = self.invocation.line.inputs().next().context("no input files")?;
         if self.invocation.emit_llvm {
             for (position, gpu) in self.request.gpus.iter().enumerate() {
-                let output = self.output(concat_os!(Self::device_stem(first.stem(), &gpu.id), ".bc"))?;
+                let output = self.output(concat_os!(self.device_stem(first.stem(), &gpu.id), ".bc"))?;
                 let inputs = self.device_inputs(position)?;
                 self.llvm_link(gpu, [args!["-o", output], inputs].concat(), output)?;
             }
@@ -119,7 +131,7 @@ impl<'a> Planner<'a> {
         }
         let code_objects = self.link_all_device_code()?;
         if self.bundles_code_objects() {
-            let output = self.output(Self::fat_binary_name(first))?;
+            let output = self.output(self.fat_binary_name(first))?;
             self.bundle_code_objects(None, &code_objects, output)?;
         }
         Ok(())

@@ -19,14 +19,20 @@ impl Planner<'_> {
         let fat_binary_object = self.fat_binary_object()?;
         let is_library = self.options.has(Id::EmitStaticLib);
         let stand_ins = self.host_parts(is_library)?;
-        if is_library {
-            return self.static_library(&stand_ins, fat_binary_object);
+        let links_packages = self.links_packages();
+        if is_library && !links_packages {
+            return self.static_library(self.library_members(&stand_ins, fat_binary_object));
         }
-        let output = self.output("a.out")?;
+        // Nothing refers to the object that registers packaged code, so it would never be taken from a
+        // library as a member of its own.
+        let output = if is_library { self.scratch("linked.o") } else { self.output("a.out")? };
         // After `-r`, the device code is in the fat binary, and no later link may find it again.
-        let is_partial = self.host_options.has(Id::PartialLink);
-        let linked =
-            if is_partial && self.request.links_objects { self.scratch("partial.o") } else { output };
+        let is_partial = is_library || self.host_options.has(Id::PartialLink);
+        let linked = if is_partial && (self.request.links_objects || links_packages) {
+            self.scratch("partial.o")
+        } else {
+            output
+        };
         self.keep_names_true(linked);
 
         let mut words = Vec::new();
@@ -55,25 +61,42 @@ impl Planner<'_> {
         let has_hip =
             self.request.links_objects || !leaves_runtime && self.invocation.line.inputs().any(Input::is_hip);
         // With no rdc object to act on, all that this option does is add the HIP runtime.
-        words
-            .extend(((has_hip || self.options.has(Id::HipLink)) && !is_partial).then(|| "--hip-link".into()));
+        if links_packages && !is_partial {
+            // Here it would also have the linker wrapper link the device code once more.
+            let options = self.user_words(self.host_options.iter().filter(|opt| is_for_runtime(opt)));
+            let runtime = self.request.tools.runtime_words(&options)?;
+            words.extend(runtime.into_iter().flat_map(|word| args!["-Xlinker", word]));
+        } else if (has_hip || self.options.has(Id::HipLink)) && !is_partial {
+            words.push("--hip-link".into());
+        }
+        words.extend(is_library.then(|| "-r".into()));
+        if !is_partial && self.request.link.needs_layout(&self.host_options) {
+            let script = self.scratch("layout.ld");
+            self.step(None, Step::Layout { output: script.into() });
+            words.extend(args!["-T", script]);
+        }
         // This call cannot know which options the device links used.
         words.extend(
-            (fat_binary_object.is_some() && self.compiled.is_empty()).then(|| "-Qunused-arguments".into()),
+            (fat_binary_object.is_some() && (self.compiled.is_empty() || links_packages))
+                .then(|| "-Qunused-arguments".into()),
         );
         words.extend(self.colour(None).then(|| "-fcolor-diagnostics".into()));
         words.extend(args!["-o", linked]);
         let command = Command { program: self.request.clang.clone(), args: words, stdin: None };
         self.add(Side::Host, None, Action::HostLink(command), vec![linked]);
-        if linked != output {
+        if linked != output && links_packages {
+            self.seal_partial_link(linked, output)?;
+        } else if linked != output {
             self.step(None, Step::Host { output: output.into(), file: linked.into() });
         }
-        Ok(())
+        if is_library { self.static_library(args![output]) } else { Ok(()) }
     }
 
     fn is_for_link(&self, opt: &Opt) -> bool {
-        let is_forwarded = matches!(opt.route, Route::Clang | Route::Link) || opt.id == Id::RocmPath;
-        is_forwarded && self.host_options.iter().any(|own| std::ptr::eq(own, opt))
+        let is_forwarded =
+            matches!(opt.route, Route::Clang | Route::Host | Route::Link) || opt.id == Id::RocmPath;
+        let starts_wrapper = opt.id == Id::NewDriver && self.links_packages();
+        is_forwarded && !starts_wrapper && opt.scope.has_host(&self.request.facts.triple)
     }
 
     /// The program is linked under a temporary name, which must not end up in other files.
@@ -102,7 +125,7 @@ impl Planner<'_> {
     fn host_parts(&mut self, is_library: bool) -> Result<HashMap<usize, FileId>> {
         let mut stand_ins = HashMap::new();
         for (index, (file, contents)) in self.request.link.files.iter().enumerate() {
-            let holds_linked_code = is_library && contents.has_device_code;
+            let holds_linked_code = is_library && contents.is_bundled;
             if !contents.is_wrapped && !holds_linked_code {
                 continue;
             }
@@ -139,28 +162,35 @@ impl Planner<'_> {
             .unwrap_or_else(|| as_operand(&input.path).into())
     }
 
-    fn static_library(
-        &mut self,
+    fn library_members(
+        &self,
         stand_ins: &HashMap<usize, FileId>,
         fat_binary_object: Option<FileId>,
-    ) -> Result<()> {
+    ) -> Vec<Arg> {
         let inputs = self.invocation.line.items.iter().enumerate().filter_map(|(index, item)| match item {
             Item::Input(input) => Some(self.link_input(index, input, stand_ins)),
             Item::Opt(_) => None,
         });
-        let members: Vec<Arg> = inputs.chain(fat_binary_object.map(Arg::from)).collect();
+        inputs.chain(fat_binary_object.map(Arg::from)).collect()
+    }
+
+    fn static_library(&mut self, members: Vec<Arg>) -> Result<()> {
         // `llvm-ar` adds to a library that is there already, so it never writes the output itself.
         let (library, output) = (self.scratch("library.a"), self.output("a.out")?);
         self.archive("rcsD", library, members)?;
-        self.step(None, Step::Copy { output: output.into(), file: library.into() });
+        self.copy(library, output);
         Ok(())
     }
 
     fn archive(&mut self, operation: &str, output: FileId, members: Vec<Arg>) -> Result<()> {
         let format = (operation != "rcsD").then(|| "--format=gnu".into());
         let args = format.into_iter().chain(args![operation, output]).chain(members).collect();
-        let command = Command { program: self.request.tools.tool("llvm-ar")?, args, stdin: None };
-        self.add(Side::Host, None, Action::Tool(command), vec![output]);
-        Ok(())
+        self.tool("llvm-ar", args, output).map(drop)
     }
+}
+
+/// Whether the option bears on how clang links the HIP runtime.
+fn is_for_runtime(opt: &Opt) -> bool {
+    let is_switch = opt.route == Route::Link && opt.value.is_empty();
+    is_switch || matches!(opt.id, Id::RocmPath | Id::HipPath | Id::NoGpuLib | Id::Target | Id::Sysroot)
 }

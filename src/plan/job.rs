@@ -184,6 +184,8 @@ pub struct Job {
     /// The source that it works on, if there is just one.
     pub source: Option<PathBuf>,
     pub action: Action,
+    /// Whether it is a link that runs the back end, and so is as heavy as a compile.
+    pub generates_code: bool,
     /// The job is ready once every job that writes one of these has finished.
     pub inputs: Vec<FileId>,
     pub outputs: Vec<FileId>,

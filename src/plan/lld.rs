@@ -8,27 +8,21 @@ use clap_lex::OsStrExt as _;
 use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
 use super::unit::{Unit, side_of};
-use super::{Action, Arg, Bypass, Command, FileId, args, reuse};
-use crate::args::{Gpu, Id, Opt, Options};
+use super::{Action, Arg, Bypass, Command, FileId, Place, args, reuse};
+use crate::args::{Effect, Gpu, Id, Opt, Options, Route, Scope};
 use crate::text::concat_os;
+use crate::toolchain::LldDialect;
 
-/// Rarer options that bear on link-time code generation, each with its `no-` form. What they add to
-/// the line differs between versions, so clang is asked.
-const ASKED_OF_CLANG: [&str; 14] = [
-    "-foffload-lto=thin",
-    "-fsplit-machine-functions",
-    "-fjmc",
-    "-femulated-tls",
-    "-fstack-size-section",
-    "-fglobal-isel",
-    "-fveclib=",
-    "-gdwarf-aranges",
-    "-fcs-profile-generate",
-    "-fprofile-use",
-    "-fprofile-instr-use",
-    "-fcrash-diagnostics-dir=",
-    "-ffat-lto-objects",
-    "-fbasic-block-address-map",
+/// Words of clang's link that we write in our own way, or for another GPU.
+const OUR_OWN: [&str; 8] = [
+    "-plugin-opt=mcpu=",
+    "-plugin-opt=O",
+    "--lto-CGO",
+    "-plugin-opt=-mattr=",
+    "-plugin-opt=dwo_dir=",
+    "-plugin-opt=opt-remarks-",
+    "--whole-archive",
+    "--no-whole-archive",
 ];
 const VALUES: [(Id, &str); 6] = [
     (Id::LtoJobs, "jobs="),
@@ -52,9 +46,16 @@ impl<'a> Planner<'a> {
         output: FileId,
     ) -> Result<()> {
         let options = self.options_of(Some(gpu));
-        let dialect = &self.request.facts.lld;
-        let lto = options.in_force(Id::OffloadLto, Id::NoOffloadLto);
-        let generates_code = lto.is_some() || unit.is_none();
+        let wrapper = self.new_driver.filter(|_| self.is_wrapped());
+        let dialect = wrapper.map_or(&self.request.facts.lld, |driver| &driver.lld);
+        let lto = options.choice(Id::OffloadLto, Id::NoOffloadLto);
+        let generates_code = unit.is_none()
+            || wrapper.map_or(lto == Some(true), |driver| lto != Some(false) || !driver.defaults_to_lto);
+        // The wrapper has one set of options for all GPUs.
+        let mut shared = options.clone();
+        shared.0.retain(|opt| {
+            wrapper.is_none() || !matches!(&opt.scope, Scope::Named(name) if name.starts_with("gfx"))
+        });
 
         let mut words = dialect.head.clone();
         if let Some(opt) = options.last(Id::LtoPartitions) {
@@ -62,30 +63,32 @@ impl<'a> Planner<'a> {
             words.push(concat_os!("--lto-partitions=", opt.value));
         }
         words.push(plugin_opt(format!("mcpu={}", gpu.id.processor)));
-        if let Some(level) = level(&options) {
+        if let Some(level) = level(&shared) {
             words.push(plugin_opt(format!("O{level}")));
             words.extend(dialect.codegen_level.then(|| format!("--lto-CGO{level}").into()));
         }
         let reports = self.lld_reports(unit, gpu, &options);
         let writes_reports = generates_code && !reports.is_empty();
         words.extend(reports);
-        words.extend(code_generation(&options, dialect.explicit_values));
-        words.extend(dialect.extra.iter().cloned());
-        let features = features(gpu, &options);
-        words.extend((!features.is_empty()).then(|| plugin_opt(format!("-mattr={}", features.join(",")))));
-        let rare = rare_options(&options, lto);
-        if generates_code && !rare.is_empty() {
-            words.extend(self.request.tools.device_link_words(&rare)?);
+        if wrapper.is_none() {
+            words.extend(code_generation(&options, dialect.explicit_values));
         }
+        let is_repartitioned =
+            |word: &OsString| word.starts_with("--lto-partitions=") && options.has(Id::LtoPartitions);
+        words.extend(dialect.extra.iter().filter(|word| !is_repartitioned(word)).cloned());
+        let (mut of_id, mut own) = features(gpu, &options);
+        of_id.retain(|_| self.new_driver.is_none_or(|driver| driver.links_with_features));
+        own.retain(|_| wrapper.is_none());
+        let features = [of_id, own].concat();
+        words.extend((!features.is_empty()).then(|| plugin_opt(format!("-mattr={}", features.join(",")))));
+        if let Some(opt) = options.last(Id::CompressDebug).filter(|_| wrapper.is_none()) {
+            let method = if opt.value.is_empty() { "zlib".as_ref() } else { &*opt.value };
+            words.push(concat_os!("--compress-debug-sections=", method));
+        }
+        let added = self.check_against_clang(&mut words, &shared, dialect);
         let llvm_options = self.llvm_options(gpu, &options)?;
         words.extend(llvm_options.iter().map(plugin_opt));
         words.extend(self.invocation.save_temps.map(|_| "-save-temps".into()));
-        if let Some(opt) = options.last(Id::CompressDebug) {
-            words.push(concat_os!(
-                "--compress-debug-sections=",
-                if opt.value.is_empty() { "zlib".as_ref() } else { &*opt.value }
-            ));
-        }
         // Even where clang has no need of it, our archives of gathered bitcode do.
         let whole_archive = dialect.whole_archive || unit.is_none() && self.request.links_objects;
         words.extend(whole_archive.then(|| "--whole-archive".into()));
@@ -97,6 +100,7 @@ impl<'a> Planner<'a> {
             (self.options.has(Id::Verbose), Bypass::Verbose),
             (writes_reports, Bypass::SideOutput),
             (generates_code && words.iter().any(|word| word.contains("-profile")), Bypass::HiddenInput),
+            (added.iter().any(|word| !word.starts_with("-") || word.starts_with("-l")), Bypass::HiddenInput),
             (inputs.iter().any(|input| matches!(input, Arg::Text(_))), Bypass::Language),
         ];
         let bypass = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
@@ -105,19 +109,59 @@ impl<'a> Planner<'a> {
             words.into_iter().map(Arg::from).chain(args!["-o", output]).chain(inputs).collect();
         args.extend(whole_archive.then(|| "--no-whole-archive".into()));
         let command = Command { program: self.request.tools.tool("ld.lld")?, args, stdin: None };
-        self.add(
-            side_of(Some(gpu)),
-            unit.and_then(Unit::path),
-            Action::DeviceLink(command, bypass),
-            vec![output],
-        );
+        let (side, source) = (side_of(Some(gpu)), unit.and_then(Unit::path));
+        if wrapper.is_some()
+            && generates_code
+            && self.request.facts.major >= 24
+            && let Place::Kept(image) = &self.plan.files[output.0]
+        {
+            // Lld stops at the assembly, and names it after its output.
+            let (image, mut command) = (image.clone(), command.clone());
+            let assembly = self.file(Place::Kept(concat_os!(image, ".lto.s").into()));
+            command.args.retain(|arg| *arg != "-save-temps".into());
+            command
+                .args
+                .iter_mut()
+                .filter(|arg| arg.file() == Some(output))
+                .for_each(|arg| *arg = (&image).into());
+            command.args.push("--lto-emit-asm".into());
+            self.add(side.clone(), source, Action::DeviceLink(command, bypass.clone()), vec![assembly])
+                .generates_code = true;
+        }
+        self.add(side, source, Action::DeviceLink(command, bypass), vec![output]).generates_code =
+            generates_code;
         Ok(())
+    }
+
+    /// Clang is asked once for each set of options, since versions and vendors differ in what these add.
+    /// Words that we have no rule for are then as in its line. Returns those that were added.
+    fn check_against_clang(
+        &self,
+        words: &mut Vec<OsString>,
+        options: &Options,
+        dialect: &LldDialect,
+    ) -> Vec<OsString> {
+        let asked: Vec<OsString> =
+            options.iter().filter(|opt| may_shape_link(opt)).map(|opt| opt.words[0].clone()).collect();
+        // That much is known from first meeting this clang.
+        let answer =
+            (asked != ["-O3"]).then(|| self.request.tools.device_link_words(&asked, self.is_wrapped()));
+        let Some(mut theirs) = answer.flatten() else { return Vec::new() };
+        words.retain(|word| {
+            theirs.contains(word) || !dialect.head.contains(word) && !dialect.extra.contains(word)
+        });
+        for word in words.iter() {
+            theirs.iter().position(|other| other == word).map(|at| theirs.remove(at));
+        }
+        theirs.retain(|word| !OUR_OWN.iter().any(|start| word.starts_with(start)));
+        words.extend(theirs.iter().cloned());
+        theirs
     }
 
     /// What lld writes if it generates code. Clang names these after a temporary file, and loses them.
     fn lld_reports(&self, unit: Option<&Unit>, gpu: &Gpu, options: &Options) -> Vec<OsString> {
         let program = self.invocation.output.clone().unwrap_or("a.out".into()).into();
-        let stem = Self::device_stem(&unit.map_or(program, |unit| self.side_stem(unit.input)), &gpu.id);
+        let stem = self.device_stem(&unit.map_or(program, |unit| self.side_stem(unit.input)), &gpu.id);
         let mut words = Vec::new();
         if options.in_force(Id::SplitDwarf, Id::NoSplitDwarf).is_some_and(|opt| opt.value != "single") {
             words.push(plugin_opt(concat_os!("dwo_dir=", stem, "_dwo")));
@@ -160,13 +204,17 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn rare_options(options: &Options, lto: Option<&Opt>) -> Vec<OsString> {
-    let in_force = options.iter().filter(|&opt| opt.id != Id::OffloadLto || lto == Some(opt));
-    let is_rare = |word: &&OsString| {
-        let positive = word.to_string_lossy().replacen("-fno-", "-f", 1);
-        ASKED_OF_CLANG.iter().any(|start| positive.starts_with(start))
-    };
-    in_force.map(|opt| &opt.words[0]).filter(is_rare).cloned().collect()
+/// Whether an option may change clang's device link. Those that differ for each source must not count,
+/// or clang would be asked for each.
+fn may_shape_link(opt: &Opt) -> bool {
+    let word = &opt.words[0];
+    let is_family = ["-f", "-g", "-m", "-O", "-Rpass"].iter().any(|start| word.starts_with(start));
+    let is_plain =
+        matches!(opt.effect, Effect::Text | Effect::Unknown | Effect::File) && opt.route == Route::Clang;
+    let is_left_out = opt.names_own_folder()
+        || opt.words.len() > 1
+        || matches!(opt.id, Id::Plugin | Id::PassPlugin | Id::SplitDwarf | Id::RandomSeed);
+    is_family && is_plain && !is_left_out || matches!(opt.id, Id::LtoPartitions)
 }
 
 fn level(options: &Options) -> Option<u32> {
@@ -198,11 +246,11 @@ fn code_generation(options: &Options, is_recent: bool) -> Vec<OsString> {
     words.into_iter().map(plugin_opt).collect()
 }
 
-/// Each feature once, in clang's order.
-fn features(gpu: &Gpu, options: &Options) -> Vec<String> {
+/// Those of the target ID and those of options: each once, in clang's order.
+pub fn features(gpu: &Gpu, options: &Options) -> (Vec<String>, Vec<String>) {
     let signed = |name: &str, on: bool| format!("{}{name}", if on { '+' } else { '-' });
-    let mut features: Vec<String> =
-        gpu.id.features().iter().filter_map(|(name, on)| Some(signed(name, (*on)?))).collect();
+    let of_id = gpu.id.features().iter().filter_map(|(name, on)| Some(signed(name, (*on)?))).collect();
+    let mut features: Vec<String> = Vec::new();
     // Off is the default for these two, and clang says nothing of it.
     for (name, on, off) in [
         ("wavefrontsize64", Id::Wave64, Id::NoWave64),
@@ -221,12 +269,12 @@ fn features(gpu: &Gpu, options: &Options) -> Vec<String> {
         features.retain(|feature| &feature[1..] != name);
         features.push(signed(name, on));
     }
-    features
+    (of_id, features)
 }
 
 fn linker_words(options: &Options) -> Vec<OsString> {
     let for_us = options.named(Id::XoffloadLinker).filter(|opt| {
-        opt.words[0] == "-Xoffload-linker" || opt.words[0].starts_with("-Xoffload-linker-amdgcn")
+        opt.words[0] == "-Xoffload-linker" || opt.words[0].starts_with("-Xoffload-linker-amdg")
     });
     for_us.map(|opt| opt.value.strip_prefix("-mllvm=").map_or(opt.value.clone(), plugin_opt)).collect()
 }

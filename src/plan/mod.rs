@@ -7,11 +7,14 @@ mod device_only;
 mod host_link;
 mod job;
 mod lld;
+mod new_driver;
 mod planner;
 mod rdc;
+mod registration;
 mod reuse;
 mod side_outputs;
 mod unit;
+mod unit_id;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -26,14 +29,20 @@ pub use reuse::{Bypass, HeaderSetting, Reuse};
 
 use crate::args::{Gpu, Invocation};
 use crate::inputs::LinkInputs;
-use crate::toolchain::Facts;
+use crate::sys::disk::entry::Digest;
+use crate::toolchain::{Facts, NewDriver};
 
 /// What the planner may ask of the toolchain. Answers are remembered, so asking starts no process
 /// after the first time.
 pub trait Tools {
     fn tool(&self, name: &str) -> Result<PathBuf>;
     fn lld_knows(&self, option: &std::ffi::OsStr) -> Result<bool>;
-    fn device_link_words(&self, options: &[OsString]) -> Result<Vec<OsString>>;
+    fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Option<Vec<OsString>>;
+    fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>>;
+    fn package_version(&self, driver: &NewDriver) -> Result<u32>;
+    fn runtime_words(&self, options: &[OsString]) -> Result<Vec<OsString>>;
+    /// None for what is no plain file.
+    fn source_digest(&self, path: &Path) -> Option<Digest>;
     fn compression_version(&self) -> Result<u16>;
     fn device_libraries(&self, options: &[OsString]) -> Result<Vec<OsString>>;
 }
@@ -50,6 +59,8 @@ pub struct Request<'a> {
     pub current_folder: PathBuf,
     /// The folder that unit ids are relative to, if any.
     pub base_folder: Option<PathBuf>,
+    /// Whether `SOURCE_DATE_EPOCH` asks for bytes that do not depend on the folder.
+    pub is_reproducible: bool,
     /// The values of `-ftime-trace=` that are folders.
     pub named_folders: Vec<&'a Path>,
     /// One that shows colour, and whose user wants it.

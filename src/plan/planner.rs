@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::depfiles::Depfiles;
-use super::{Action, Arg, FileId, Job, Place, Plan, Request, Side, Unused};
+use super::{Action, Arg, Command, FileId, Job, Place, Plan, Request, Side, Unused};
 use crate::args::{Id, Invocation, Item, Language, Options, Phase, SaveTemps, Sides};
 use crate::gpu::TargetId;
 use crate::steps::Step;
 use crate::text::{as_operand, concat_os};
+use crate::toolchain::NewDriver;
 
-pub const DEVICE_PART: &str = "-hip-amdgcn-amd-amdhsa";
+const DEVICE_TRIPLE: &str = "amdgcn-amd-amdhsa";
 
 /// What a source gave, for the link.
 #[derive(Default)]
@@ -34,6 +35,9 @@ pub struct Planner<'a> {
     pub compiled: HashMap<usize, Compiled>,
     pub depfiles: Depfiles,
     pub placeholder: Option<FileId>,
+    pub new_driver: Option<&'a NewDriver>,
+    /// Of the GPUs that have one of their own.
+    triples: HashMap<TargetId, String>,
     scratch_names: HashSet<OsString>,
     has_main_output: bool,
 }
@@ -51,6 +55,8 @@ impl<'a> Planner<'a> {
             compiled: HashMap::new(),
             depfiles: Depfiles::default(),
             placeholder: None,
+            new_driver: request.facts.new_driver.as_ref(),
+            triples: HashMap::new(),
             scratch_names: HashSet::new(),
             has_main_output: false,
         }
@@ -58,6 +64,12 @@ impl<'a> Planner<'a> {
 
     pub fn finish(mut self) -> Result<(Plan, Vec<String>)> {
         self.plan.unused = self.unused_options();
+        if self.new_driver.is_some_and(|driver| driver.has_triple_for_each_gpu) {
+            let ids = || self.request.gpus.iter().map(|gpu| gpu.id.clone());
+            let triples =
+                self.request.tools.device_triples(&ids().map(|id| id.to_string()).collect::<Vec<_>>())?;
+            self.triples = ids().zip(triples).collect();
+        }
         for (index, item) in self.invocation.line.items.iter().enumerate() {
             if let Item::Input(input) = item
                 && input.language() != Language::Linker
@@ -68,7 +80,7 @@ impl<'a> Planner<'a> {
         }
         if self.invocation.links_host() {
             self.host_link()?;
-        } else if self.invocation.links_across_inputs() {
+        } else if self.links_across_inputs() {
             self.device_only_link()?;
         }
         self.write_depfiles();
@@ -180,24 +192,68 @@ impl<'a> Planner<'a> {
         if self.invocation.phase <= Phase::Preprocess { "-".into() } else { concat_os!(stem, ".", extension) }
     }
 
-    pub fn device_stem(stem: &OsStr, gpu: &TargetId) -> OsString {
-        concat_os!(stem, DEVICE_PART, format!("-{gpu}"))
+    /// For one GPU, or for all.
+    pub fn device_triple(&self, gpu: Option<&TargetId>) -> &str {
+        let own = gpu.and_then(|gpu| self.triples.get(gpu));
+        own.or(self.new_driver.map(|driver| &driver.triple)).map_or(DEVICE_TRIPLE, String::as_str)
+    }
+
+    /// What clang starts the names of one GPU's files with.
+    pub fn device_stem(&self, stem: &OsStr, gpu: &TargetId) -> OsString {
+        concat_os!(stem, format!("-hip-{}-{gpu}", self.device_triple(Some(gpu))))
+    }
+
+    /// The name of a file for all GPUs together.
+    pub fn bundle_name(&self, stem: &OsStr, extension: &str) -> OsString {
+        concat_os!(stem, format!("-hip-{}.{extension}", self.device_triple(None)))
+    }
+
+    /// Under the new driver, a device-only line leaves each source's relocatable code unlinked.
+    pub fn links_across_inputs(&self) -> bool {
+        let leaves_unlinked = self.new_driver.is_some()
+            && !self.invocation.links_foreign_code
+            && !self.request.links_objects
+            && self.invocation.sides == Sides::Device
+            && !self.options.has(Id::Genco);
+        self.invocation.links_across_inputs() && !leaves_unlinked
     }
 
     /// Adds a job that reads every file that it names and does not write.
-    pub fn add(&mut self, side: Side, source: Option<&Path>, action: Action, outputs: Vec<FileId>) {
-        let mut job = Job { side, source: source.map(Path::to_owned), action, inputs: Vec::new(), outputs };
+    pub fn add(
+        &mut self,
+        side: Side,
+        source: Option<&Path>,
+        action: Action,
+        outputs: Vec<FileId>,
+    ) -> &mut Job {
+        let mut job = Job {
+            side,
+            source: source.map(Path::to_owned),
+            action,
+            generates_code: false,
+            inputs: Vec::new(),
+            outputs,
+        };
         let named = job.command(Path::new("")).args.into_iter().filter_map(|arg| match arg {
             Arg::File(_, file) if !job.outputs.contains(&file) => Some(file),
             _ => None,
         });
         job.inputs = named.collect();
         self.plan.jobs.push(job);
+        self.plan.jobs.last_mut().expect("one was just added")
     }
 
     pub fn step(&mut self, source: Option<&Path>, step: Step) -> &mut Job {
         let outputs = step.output().file().into_iter().collect();
-        self.add(Side::Host, source, Action::Step { step, fallback: None }, outputs);
-        self.plan.jobs.last_mut().expect("one was just added")
+        self.add(Side::Host, source, Action::Step { step, fallback: None }, outputs)
+    }
+
+    pub fn tool(&mut self, name: &str, args: Vec<Arg>, output: FileId) -> Result<&mut Job> {
+        let command = Command { program: self.request.tools.tool(name)?, args, stdin: None };
+        Ok(self.add(Side::Host, None, Action::Tool(command), vec![output]))
+    }
+
+    pub fn copy(&mut self, from: FileId, to: FileId) {
+        self.step(None, Step::Copy { output: to.into(), file: from.into() });
     }
 }

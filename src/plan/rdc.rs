@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use clap_lex::OsStrExt as _;
 
-use super::planner::{DEVICE_PART, Planner};
+use super::planner::Planner;
 use super::{Arg, FileId, Side};
 use crate::args::{Id, Item, Language};
 use crate::formats::fatbin_object;
 use crate::steps::{Gather, Link, Object, Operand, Step};
-use crate::text::{as_operand, concat_os};
+use crate::text::as_operand;
 
 impl Planner<'_> {
     /// The link's files as the steps take them, in the line's order. With `position`, each source's
@@ -76,7 +76,11 @@ impl Planner<'_> {
         let mut code_objects = Vec::new();
         for (position, gpu) in self.request.gpus.iter().enumerate() {
             let inputs = self.device_inputs(position)?;
-            let output = self.code_object(Self::device_stem("a.out".as_ref(), &gpu.id))?;
+            let output = self.code_object(if self.is_wrapped() {
+                self.image_name(&self.program_name(), gpu)
+            } else {
+                self.device_stem("a.out".as_ref(), &gpu.id)
+            })?;
             self.device_link(None, gpu, inputs, output)?;
             code_objects.push(output);
         }
@@ -100,6 +104,10 @@ impl Planner<'_> {
         if !self.request.links_objects && self.compiled.values().all(|compiled| compiled.device.is_empty()) {
             return Ok(None);
         }
+        if self.links_packages() {
+            let code_objects = self.link_all_device_code()?;
+            return self.registration(&code_objects).map(Some);
+        }
         let triple = &self.request.facts.triple;
         ensure!(
             fatbin_object::knows_host(triple),
@@ -107,9 +115,9 @@ impl Planner<'_> {
         );
         let code_objects = self.link_all_device_code()?;
         let first = self.invocation.line.inputs().next().map_or("a".as_ref(), |input| input.stem());
-        let fat_binary = self.intermediate(concat_os!(first, DEVICE_PART, ".hipfb"));
+        let fat_binary = self.intermediate(self.bundle_name(first, "hipfb"));
         self.bundle_code_objects(None, &code_objects, fat_binary)?;
-        let object = self.intermediate(concat_os!(first, DEVICE_PART, ".o"));
+        let object = self.intermediate(self.bundle_name(first, "o"));
         let step = Object {
             host: triple.clone(),
             fat_binary: fat_binary.into(),

@@ -47,9 +47,8 @@ impl Planner<'_> {
             (Some(named), Phase::Assembly) if named != Path::new("-") => named.with_extension("").into(),
             _ => stem.clone(),
         };
-        let of_side = |stem: &OsStr, extension: &str| -> PathBuf {
-            concat_os!(gpu.map_or(stem.into(), |gpu| Self::device_stem(stem, &gpu.id)), extension).into()
-        };
+        let side = gpu.map(|gpu| self.device_stem("".as_ref(), &gpu.id)).unwrap_or_default();
+        let of_side = |stem: &OsStr, extension: &str| -> PathBuf { concat_os!(stem, side, extension).into() };
         let named_for_side = |path: &Path| {
             let extension = path.extension().map(|end| format!(".{}", end.display())).unwrap_or_default();
             if gpu.is_some() { of_side(path.with_extension("").as_os_str(), &extension) } else { path.into() }

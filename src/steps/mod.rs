@@ -2,6 +2,7 @@
 //! that does the same, for `-###`.
 
 mod create;
+mod package;
 mod rdc;
 mod text;
 
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 pub use create::{Create, Source};
+pub use package::Package;
 pub use rdc::{Gather, Link, Object, Operand};
 pub use text::{Database, Depfile};
 
@@ -36,6 +38,9 @@ pub enum Step {
         host_object: Arg,
         fat_binary: Arg,
     },
+    /// Pack each GPU's code for an -fgpu-rdc object of the new offload driver
+    #[command(hide = true)]
+    Package(Package),
     /// Put one GPU's code from the files of an -fgpu-rdc link into an archive
     #[command(hide = true)]
     Gather(Gather),
@@ -55,6 +60,12 @@ pub enum Step {
     /// Write the compilation database entries of -MJ
     #[command(hide = true)]
     Database(Database),
+    /// Write the linker script that puts fat binaries after a program's code and data
+    #[command(hide = true)]
+    Layout {
+        #[arg(short, long)]
+        output: Arg,
+    },
     /// Copy a file
     #[command(hide = true)]
     Copy {
@@ -63,6 +74,10 @@ pub enum Step {
         file: Arg,
     },
 }
+
+/// Code reaches data by 32-bit distances, and only a 64-bit address refers to a fat binary.
+const LAYOUT: &[u8] =
+    b"SECTIONS { .hip_fatbin : ALIGN(CONSTANT(MAXPAGESIZE)) { *(.hip_fatbin) } } INSERT AFTER .bss;\n";
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -74,7 +89,9 @@ impl Step {
     pub fn output(&self) -> &Arg {
         match self {
             Self::Create(Create { output, .. })
+            | Self::Package(Package { output, .. })
             | Self::Placeholder { output }
+            | Self::Layout { output }
             | Self::Embed { output, .. }
             | Self::Gather(Gather { link: Link { output, .. }, .. })
             | Self::Object(Object { link: Link { output, .. }, .. })
@@ -104,6 +121,8 @@ impl Step {
             Self::Embed { host_object, fat_binary, .. } => {
                 ("embed", vec![host_object.clone(), fat_binary.clone()])
             }
+            Self::Layout { .. } => ("layout", Vec::new()),
+            Self::Package(package) => ("package", package.words()),
             Self::Gather(gather) => ("gather", gather.words()),
             Self::Object(object) => ("object", object.words()),
             Self::Host { file, .. } => ("host", vec![file.clone()]),
@@ -129,6 +148,8 @@ impl Step {
                     embed::prepare(host, placeholders, fat_binary).ok_or(CannotEmbed(host_object))?;
                 write_named(&output, |out| embedding.write(&mut Releasing { inputs, out }))
             }
+            Self::Layout { .. } => write_named(&output, |out| out.write_all(LAYOUT)),
+            Self::Package(package) => package.run(paths),
             Self::Gather(gather) => gather.run(paths),
             Self::Object(object) => object.run(paths),
             Self::Host { file, .. } => rdc::host(&file.path(paths), &output),

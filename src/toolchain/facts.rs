@@ -4,16 +4,16 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
 
 use super::lld_dialect::{LldDialect, PROBE_OPTIONS};
+use super::new_driver::{self, NewDriver};
+use super::printed::{Printed, joined};
 use super::{Cc1, Install};
-use crate::formats::quoting;
-use crate::sys::disk::{Stamp, scratch_folder};
-use crate::sys::env::Env;
+use crate::sys::disk::Stamp;
 use crate::sys::process::capture;
 use crate::text::{os, os_words};
 
@@ -36,10 +36,12 @@ pub struct Facts {
     pub default_gpu: String,
     pub lld: LldDialect,
     pub fat_binary_host_id: String,
+    /// None for the old offload driver.
+    pub new_driver: Option<NewDriver>,
+    /// The `-cc1` option that gives the host its fat binary.
+    pub include_fat_binary: String,
     /// Whether the bundler gives every triple four parts and every id a last dash.
     pads_ids: bool,
-    /// Whether a device job writes a depfile when asked in the usual way.
-    pub device_depfiles: bool,
     /// Whether side files of a compile and link start with the program's name.
     pub prefixes_side_files: bool,
     pub include_folders: Vec<OsString>,
@@ -50,43 +52,15 @@ pub struct Facts {
     folders: Watched,
 }
 
-/// What `clang -###` printed.
-pub struct Printed {
-    pub text: Vec<u8>,
-    pub commands: Vec<Vec<OsString>>,
-}
-
-impl Printed {
-    pub fn of(clang: &Path, args: &[OsString]) -> Result<Self> {
-        // Even under `-###` clang makes its temporary files, and clang 15 leaves their folders behind.
-        let scratch = scratch_folder(&Env::of_process().temporary_folder())?;
-        let mut command = Command::new(clang);
-        let output =
-            capture(command.arg("-###").args(args).env_remove("LIBRARY_PATH").env("TMPDIR", scratch))?;
-        let text = output.stderr;
-        ensure!(output.succeeded, "{} does not work here:\n{}", clang.display(), text.trim_end().as_bstr());
-        Ok(Self { commands: quoting::printed_commands(&text), text })
-    }
-
-    fn field(&self, label: &str) -> impl Iterator<Item = OsString> {
-        self.text.lines().filter_map(move |line| line.split_once_str(label)).map(|(_, value)| os(value))
-    }
-
-    pub fn front_ends(&self) -> impl Iterator<Item = Cc1> {
-        self.commands.iter().cloned().filter_map(Cc1::new)
-    }
-
-    pub fn command_with(&self, word: &str) -> Option<&[OsString]> {
-        self.commands
-            .iter()
-            .find(|command| command.iter().any(|own| own.starts_with(word)))
-            .map(Vec::as_slice)
-    }
+/// Picks an offload driver, on a clang that may default to either.
+fn driver_option(major: u32, is_new: bool) -> Option<OsString> {
+    let old = (major >= new_driver::OLDEST_CLANG).then_some("--no-offload-new-driver");
+    if is_new { Some("--offload-new-driver") } else { old }.map(Into::into)
 }
 
 /// A compile and link of an empty HIP source.
-pub fn probe_line(options: &[OsString]) -> Vec<OsString> {
-    let line = os_words(&["-nogpuinc", "-nogpulib", "-MD", "-x", "hip", "/dev/null"]);
+fn probe_line(options: &[OsString]) -> Vec<OsString> {
+    let line = os_words(&["-nogpuinc", "-nogpulib", "-x", "hip", "/dev/null"]);
     [options, &os_words(&PROBE_OPTIONS), &line].concat()
 }
 
@@ -112,12 +86,13 @@ impl Facts {
         let version =
             printed.field("clang version ").next().unwrap_or_default().to_string_lossy().into_owned();
         let major = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
+        let mut options = options.to_vec();
         if !config_files.is_empty() {
             // Hipdrv applies their options itself, so what it must know is clang without them.
-            let mut bare: Vec<OsString> =
-                options.iter().filter(|word| word.starts_with("--target=")).cloned().collect();
-            bare.extend((major > OLDEST_CLANG).then(|| "--no-default-config".into()));
-            printed = Printed::of(&install.clang, &probe_line(&bare))?;
+            options.retain(|word| word.starts_with("--target="));
+            options.extend((major > OLDEST_CLANG).then(|| "--no-default-config".into()));
+            options.extend(driver_option(major, new_driver::is_used_by(&printed)));
+            printed = Printed::of(&install.clang, &probe_line(&options))?;
         }
         let real_clang =
             printed.front_ends().next().map_or(install.clang.clone().into(), |cc1| cc1.words()[0].clone());
@@ -131,49 +106,87 @@ impl Facts {
             config_folders: config_folders.clone(),
             ..Self::default()
         };
-        facts.unmodelled = facts.read_commands(&printed).err();
+        facts.unmodelled = facts
+            .read_commands(&printed, || {
+                Printed::of(
+                    &install.clang,
+                    &probe_line(&[&options[..], &os_words(&["--cuda-device-only"])].concat()),
+                )
+            })
+            .err();
         facts.watch(install, config_folders);
         Ok(facts)
     }
 
-    fn read_commands(&mut self, printed: &Printed) -> Result<(), String> {
+    fn read_commands(
+        &mut self,
+        printed: &Printed,
+        device_only: impl FnOnce() -> Result<Printed> + Send,
+    ) -> Result<(), String> {
         if self.major < OLDEST_CLANG {
             return Err(format!("it is not clang {OLDEST_CLANG} or later"));
         }
-        let text = |word: &OsStr| word.to_string_lossy().into_owned();
         let front_ends: Vec<Cc1> = printed.front_ends().collect();
-        let ([_, lld, bundler, _, link], [device, host]) = (&printed.commands[..], &front_ends[..]) else {
+        let ([_, _, _, _, link], [device, host]) = (&printed.commands[..], &front_ends[..]) else {
             return Err(
                 "its jobs are not a device compile, lld, the bundler, a host compile and a link".into()
             );
         };
-        let (Some(gpu), Some(object)) = (device.values("-target-cpu").next(), device.values("-o").next())
-        else {
-            return Err("its first job is no device compile".into());
-        };
-        if !device.has("-emit-obj")
-            || !host.has("-fcuda-include-gpubinary")
-            || !bundler.contains(&"-bundle-align=4096".into())
-        {
-            return Err("it builds the fat binary in another way".into());
+        let option = ["-fcuda-include-gpubinary", "-foffload-include-binary"]
+            .into_iter()
+            .find(|option| host.has(option));
+        self.include_fat_binary = option.ok_or("it builds the fat binary in another way")?.into();
+        if !new_driver::is_used_by(printed) {
+            self.read_device_commands(printed)?;
+        } else if self.major < new_driver::OLDEST_CLANG {
+            return Err(format!(
+                "hipdrv plans --offload-new-driver only from clang {} on",
+                new_driver::OLDEST_CLANG
+            ));
+        } else {
+            let (driver, device_only) = std::thread::scope(|scope| {
+                let device_only = scope.spawn(device_only);
+                (NewDriver::learn(printed, device, host), device_only.join().ok().and_then(Result::ok))
+            });
+            let mut driver = driver?;
+            driver.fat_binary_host_id = self.host_id(driver.fat_binary_host_id.trim_start_matches("host-"));
+            self.new_driver = Some(driver);
+            self.default_gpu = new_driver::images(printed).swap_remove(0).0;
+            self.read_device_commands(&device_only.ok_or("it cannot compile for the device alone")?)?;
         }
-        self.default_gpu = text(gpu);
-        self.lld = LldDialect::learn(lld, &self.default_gpu, object)?;
-        let ids =
-            bundler.iter().find_map(|word| word.strip_prefix("-targets=")).map(text).unwrap_or_default();
-        match ids.split_once(',') {
-            Some((host, device)) if device == format!("hipv4-amdgcn-amd-amdhsa--{}", self.default_gpu) => {
-                self.fat_binary_host_id = self.host_id(host.trim_start_matches("host-"));
-            }
-            _ => return Err(format!("its bundle has the ids {ids}")),
-        }
-        self.device_depfiles = device.has("-dependency-file");
         self.prefixes_side_files = host.has("-dumpdir");
         let includes = host.values("-internal-isystem").chain(host.values("-internal-externc-isystem"));
         self.include_folders = includes.cloned().collect();
         self.library_folders =
             link.iter().filter_map(|word| word.strip_prefix("-L")).map(OsStr::to_owned).collect();
         Ok(())
+    }
+
+    /// The compile, lld and the bundler, which under the new driver only a device-only line has.
+    fn read_device_commands(&mut self, printed: &Printed) -> Result<(), String> {
+        let (Some(device), Some(lld), Some(bundler)) =
+            (printed.front_ends().next(), printed.lld_words(), printed.command_with("-bundle-align=4096"))
+        else {
+            return Err("it builds the fat binary in another way".into());
+        };
+        let gpu =
+            joined(&lld, "-plugin-opt=mcpu=").or(self.new_driver.as_ref().map(|_| self.default_gpu.clone()));
+        self.default_gpu =
+            gpu.filter(|_| device.has("-emit-obj")).ok_or("it builds the fat binary in another way")?;
+        self.lld = LldDialect::learn(lld, &self.default_gpu)?;
+        let ids = joined(bundler, "-targets=").unwrap_or_default();
+        let host = ids.strip_suffix(&format!(",hipv4-amdgcn-amd-amdhsa--{}", self.default_gpu));
+        self.fat_binary_host_id =
+            self.host_id(host.ok_or(format!("its bundle has the ids {ids}"))?.trim_start_matches("host-"));
+        Ok(())
+    }
+
+    /// What makes a question's clang work as the probed one does, whatever its configuration files say.
+    pub(super) fn question_options(&self) -> Vec<OsString> {
+        let mut options = os_words(&["-nogpuinc", "-nogpulib", &format!("--target={}", self.triple)]);
+        options.extend((self.major > OLDEST_CLANG).then(|| "--no-default-config".into()));
+        options.extend(driver_option(self.major, self.new_driver.is_some()));
+        options
     }
 
     fn watch(&mut self, install: &Install, config_folders: Vec<OsString>) {
@@ -199,8 +212,8 @@ impl Facts {
     }
 
     /// The id of a GPU's entry in a bundle of anything but code objects.
-    pub fn device_id(&self, gpu: &impl std::fmt::Display) -> String {
-        format!("hip-amdgcn-amd-amdhsa-{}{gpu}", if self.pads_ids { "-" } else { "" })
+    pub fn device_id(&self, triple: &str, gpu: &impl std::fmt::Display) -> String {
+        format!("hip-{triple}-{}{gpu}", if self.pads_ids { "-" } else { "" })
     }
 
     pub fn emits_relocatable(&self) -> bool {

@@ -22,44 +22,48 @@ pub struct LldDialect {
     pub extra: Vec<OsString>,
 }
 
+fn take(words: &mut Vec<OsString>, wanted: &str) -> Result<(), String> {
+    let at = words.iter().position(|word| word == wanted);
+    at.map(|at| drop(words.remove(at))).ok_or_else(|| format!("its device link lacks {wanted}"))
+}
+
 impl LldDialect {
-    /// Fails, with the reason, where our own line for the probe could not be clang's.
-    pub fn learn(line: &[OsString], gpu: &str, object: &OsString) -> Result<Self, String> {
-        let args =
-            if line.get(1).is_some_and(|word| word == "-flavor") { line.get(3..) } else { line.get(1..) };
-        let mut words = args.unwrap_or_default().to_vec();
-        let position = |words: &[OsString], wanted: &str| {
-            words
-                .iter()
-                .position(|word| word == wanted)
-                .ok_or_else(|| format!("its device link lacks {wanted}"))
-        };
-        let output = position(&words, "-o")?;
-        words.drain(output..words.len().min(output + 2));
-        let head: Vec<OsString> =
-            words.drain(..position(&words, &format!("-plugin-opt=mcpu={gpu}"))?).collect();
-        position(&head, "-shared")?;
-        words.remove(0);
-        words.retain(|word| word != object);
-        let mut take = |wanted: &str| position(&words, wanted).map(|at| drop(words.remove(at)));
-        for wanted in ["-plugin-opt=O3", "-plugin-opt=-mattr=+cumode", "-plugin-opt=-probe", "--probe"] {
-            take(wanted)?;
-        }
-        let explicit_values = take("-plugin-opt=-function-sections=1").is_ok();
+    /// From the probe's lld line. Fails, with the reason, where our own could not be clang's.
+    pub fn learn(mut words: Vec<OsString>, gpu: &str) -> Result<Self, String> {
+        take(&mut words, "-plugin-opt=-mattr=+cumode")?;
+        let explicit_values = take(&mut words, "-plugin-opt=-function-sections=1").is_ok();
         if !explicit_values {
-            take("-plugin-opt=-function-sections")?;
+            take(&mut words, "-plugin-opt=-function-sections")?;
         }
-        let codegen_level = take("--lto-CGO3").is_ok();
-        let whole_archive = take("--whole-archive").is_ok() && take("--no-whole-archive").is_ok();
-        // A word that names a file, the GPU or the level would not hold for other lines.
-        let varies = |word: &&OsString| {
-            word.contains("/") || word.contains(gpu) || word.contains("O3") || word.contains("probe")
-        };
-        match head.iter().chain(&words).find(varies) {
-            Some(word) => {
-                Err(format!("its device link has {}, which hipdrv has no rule for", word.display()))
-            }
-            None => Ok(Self { head, codegen_level, explicit_values, whole_archive, extra: words }),
+        let dialect = Self { explicit_values, ..Self::learn_wrapped(words, gpu)? };
+        match dialect.head.iter().chain(&dialect.extra).find(|word| word.contains("/")) {
+            Some(word) => Err(no_rule_for(word)),
+            None => Ok(dialect),
         }
     }
+
+    /// The same for a link that the new driver's linker wrapper starts, which hears of fewer options.
+    pub fn learn_wrapped(mut words: Vec<OsString>, gpu: &str) -> Result<Self, String> {
+        // A clang whose triple names the GPU may not name it again.
+        words.retain(|word| *word != *format!("-plugin-opt=mcpu={gpu}"));
+        let level = words.iter().position(|word| word == "-plugin-opt=O3");
+        let head: Vec<OsString> = words.drain(..level.unwrap_or(0)).collect();
+        for wanted in ["-plugin-opt=O3", "-plugin-opt=-probe", "--probe"] {
+            take(&mut words, wanted)?;
+        }
+        take(&mut head.clone(), "-shared")?;
+        let codegen_level = take(&mut words, "--lto-CGO3").is_ok();
+        let whole_archive =
+            take(&mut words, "--whole-archive").is_ok() && take(&mut words, "--no-whole-archive").is_ok();
+        // A word that names the GPU, the level or another of the probe's options would not hold for other lines.
+        let marks = [gpu, "O3", "probe", "cumode", "function-sections"];
+        match head.iter().chain(&words).find(|word| marks.iter().any(|mark| word.contains(mark))) {
+            Some(word) => Err(no_rule_for(word)),
+            None => Ok(Self { head, codegen_level, explicit_values: true, whole_archive, extra: words }),
+        }
+    }
+}
+
+fn no_rule_for(word: &OsString) -> String {
+    format!("its device link has {}, which hipdrv has no rule for", word.display())
 }

@@ -1,5 +1,6 @@
 //! What only some lines need to know of a toolchain. Each answer is asked for once, and remembered.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
@@ -10,9 +11,9 @@ use clap_lex::OsStrExt as _;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Toolchain;
-use super::facts::{Printed, empty_bundle, probe_line};
-use crate::formats::compressed;
+use super::facts::empty_bundle;
+use super::{NewDriver, Printed, Toolchain, new_driver};
+use crate::formats::{compressed, package};
 use crate::sys::disk::entry::digest_of;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
@@ -64,19 +65,67 @@ impl Toolchain {
         Ok(gpus)
     }
 
-    /// What `options` add to clang's device link.
-    pub fn device_link_words(&self, options: &[OsString]) -> Result<Vec<OsString>> {
-        self.remembered(("device link", options), || {
-            let link = |options: &[OsString]| -> Result<Vec<OsString>> {
-                let printed = Printed::of(&self.install.clang, &probe_line(options))?;
-                Ok(printed.command_with("-plugin-opt=mcpu=").unwrap_or_default().to_vec())
-            };
-            let usual = link(&[])?;
-            Ok(link(options)?
-                .into_iter()
-                .filter(|word| word.starts_with("-") && !usual.contains(word))
-                .collect())
+    /// What clang makes of an empty HIP source under `options`.
+    fn printed(&self, options: &[OsString]) -> Result<Printed> {
+        let line = [&self.facts.question_options(), options, &os_words(&["-c", "-x", "hip", "/dev/null"])];
+        Printed::of(&self.install.clang, &line.concat())
+    }
+
+    /// The arguments of clang's own device link under `options`. None if clang refuses these, which
+    /// the compiles will then say.
+    pub fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Option<Vec<OsString>> {
+        let ask = || match &self.facts.new_driver {
+            Some(driver) if is_wrapped => driver.lld_words(&self.printed(options)?),
+            _ => {
+                let printed = self.printed(&[options, &os_words(&["--cuda-device-only"])].concat())?;
+                printed.lld_words().context("clang runs no device link")
+            }
+        };
+        self.remembered(("lld words", self.facts.question_options(), options, is_wrapped), ask).ok()
+    }
+
+    /// The triple that the new driver gives each of `gpus`.
+    pub fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>> {
+        self.remembered(("triples", gpus), || {
+            let options: Vec<OsString> = gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu)).collect();
+            let images: HashMap<String, String> =
+                new_driver::images(&self.printed(&options)?).into_iter().collect();
+            gpus.iter()
+                .map(|gpu| {
+                    images.get(gpu).cloned().with_context(|| format!("clang builds nothing for {gpu}"))
+                })
+                .collect()
         })
+    }
+
+    /// The version of offload binary that the new driver writes, or the newest that we can.
+    pub fn package_version(&self, driver: &NewDriver) -> Result<u32> {
+        self.remembered("package version", || {
+            let args = ["-o", "-", "--image=file=/dev/null,triple=amdgcn-amd-amdhsa,kind=hip"];
+            let output = capture(Command::new(&driver.packager).args(args))?;
+            let version =
+                output.stdout.get(4..).and_then(<[u8]>::first_chunk).map(|bytes| u32::from_le_bytes(*bytes));
+            let version =
+                version.with_context(|| format!("{} does not work here", driver.packager.display()))?;
+            Ok(version.clamp(1, package::NEWEST_VERSION))
+        })
+    }
+
+    /// What `--hip-link` adds to the host linker's words. Never remembered, as it depends on where
+    /// the runtime is installed.
+    pub fn runtime_words(&self, options: &[OsString]) -> Result<Vec<OsString>> {
+        let link = |more: &[&str]| -> Result<Vec<OsString>> {
+            let printed = Printed::of(&self.install.clang, &[options, &os_words(more)].concat())?;
+            let words = printed.commands.last().cloned().unwrap_or_default();
+            // The linker wrapper's own options come first.
+            let start = words.iter().position(|word| word.starts_with("--linker-path=")).unwrap_or(0);
+            Ok(words.into_iter().skip(start + 1).collect())
+        };
+        let mut added = link(&["/dev/null", "--hip-link"])?;
+        for word in link(&["/dev/null"])? {
+            added.iter().position(|own| *own == word).map(|at| added.remove(at));
+        }
+        Ok(added)
     }
 
     /// Whether lld has the LLVM option `word`, which may instead be a compiler plugin's.

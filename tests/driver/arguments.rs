@@ -105,6 +105,7 @@ fn each_option_that_takes_the_next_word_in_clang_does_so_here() {
         "--config",
         "--driver",
         "-working",
+        "--ssaf-list",
     ];
     let names: Vec<&str> = names
         .filter(|name| *name != "--" && !acts_at_once.iter().any(|start| name.starts_with(start)))

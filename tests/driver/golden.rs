@@ -40,7 +40,7 @@ fn features(words: &str) -> Vec<String> {
 
 #[test]
 fn the_whole_text_in_each_dialect() {
-    for major in [15, 19, 21] {
+    for major in [15, 19, 21, 23, 24] {
         assert_snapshot!(format!("clang_{major}"), printed(major, &format!("-O3 -x hip k.hip {TWO_GPUS}")));
     }
 }
@@ -194,5 +194,56 @@ fn code_objects_from_other_compilers() {
     ];
     for major in [15, 21] {
         assert_snapshot!(format!("genco_{major}"), plans(major, "", &lines));
+    }
+}
+
+#[test]
+fn the_new_drivers_modes() {
+    let options = [
+        "-c -O2 -MD",
+        "-c -fno-offload-lto",
+        "-E",
+        "-S",
+        "-c -emit-llvm",
+        "-c -save-temps",
+        "-c --offload-compress",
+        "--cuda-device-only",
+        "--cuda-device-only -fgpu-rdc --gpu-bundle-output",
+        "-fgpu-rdc -c",
+        "-fgpu-rdc -c -save-temps",
+        "-fgpu-rdc b.hip -o prog",
+        "-fgpu-rdc -r -o all.o",
+        "-fgpu-rdc --emit-static-lib -o libk.a",
+    ];
+    for (major, driver) in [(22, " --offload-new-driver"), (23, ""), (24, "")] {
+        let lines = options.map(|option| format!("k.hip --offload-arch=gfx906:xnack+{driver} {option}"));
+        assert_snapshot!(
+            format!("new_driver_{major}"),
+            plans(major, "", &lines.each_ref().map(String::as_str))
+        );
+    }
+}
+
+#[test]
+fn the_new_drivers_device_link() {
+    let options = [
+        "-O0",
+        "-Os -mcumode",
+        "-O3 -Xarch_device -O1",
+        "-mllvm -both -Xarch_host -mllvm=-host -Xarch_gfx906 -mllvm=-one",
+        "-Xoffload-linker --build-id",
+        "-foffload-lto=thin",
+        "-g -gsplit-dwarf",
+        "--no-offload-new-driver -O2",
+    ];
+    assert_snapshot!(compiles(23, "ld.lld", "gfx900,gfx906:xnack-", &options));
+}
+
+#[test]
+fn a_word_that_clang_adds_for_one_option_is_added_for_that_option_alone() {
+    const WORD: &str = "-plugin-opt=-amdgpu-spill-cfi-saved-regs";
+    for major in [21, 23] {
+        assert!(printed(major, "-fgpu-rdc k.hip -gline-tables-only").contains(WORD), "{major}");
+        assert!(!printed(major, "-fgpu-rdc k.hip -O2").contains(WORD), "{major}");
     }
 }

@@ -46,6 +46,8 @@ fn defaults_follow_the_rocm_the_line_and_the_environment() {
         (21, "", "-c k.cpp --hipcc-no-func-supp", &[INLINE], &["--hipcc"]),
         (15, "", "prelude.o c.c", &["-x c c.c", "--hip-link"], &["-std="]),
         (15, "", "-c k.cpp -use_fast_math", &["-DHIP_FAST_MATH"], &["-use_fast"]),
+        (15, "", "-r prelude.o", &[" -r "], &["-lgcc", "-lpthread", "--rtlib"]),
+        (15, "", "-static prelude.o", &["-lgcc -lpthread"], &["-lgcc_s"]),
         (21, "", "-lmain", &["--hip-link"], &[]),
         (21, "", "-c k.cpp --offload-arch=gfx000,gfx900", &["mcpu=gfx900"], &["gfx000"]),
         (15, "HIPCC_COMPILE_FLAGS_APPEND=-O1", "-c k.cpp -O2", &["-plugin-opt=O2"], &[]),
@@ -291,4 +293,15 @@ fn outputs_match_the_hipcc_of_debian_12() {
 #[ignore = "needs ROCm"]
 fn outputs_match_the_hipcc_of_current_rocm() {
     compare_with_the_real_hipcc();
+}
+
+#[test]
+fn hipcc_inlines_every_device_function_until_hip_6_1() {
+    for (major, minor, inlines) in [(5, 4, true), (5, 5, true), (5, 7, true), (6, 0, true), (6, 1, false)] {
+        let (project, rocm) = Project::with_fake_rocm(19);
+        let version = format!("HIP_VERSION_MAJOR={major}\nHIP_VERSION_MINOR={minor}\nHIP_VERSION_PATCH=0\n");
+        rocm.write("bin/.hipVersion", &version);
+        let words = words_of(project.hipdrv("-c k.hip").env("HIPDRV_AS", "hipcc"), &rocm);
+        assert_eq!(words.contains("-amdgpu-early-inline-all=true"), inlines, "{major}.{minor}");
+    }
 }

@@ -192,3 +192,42 @@ fn no_object_makes_the_stack_executable() {
         assert_contains(segments.lines().find(|line| line.contains("GNU_STACK")).unwrap(), &[" RW  "]);
     }
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_library_keeps_the_control_flow_marks_of_its_objects() {
+    let project = project(&format!("{RDC} -fcf-protection"));
+    project.bare_hipdrv("-shared -nostdlib -no-hip-rt caller.o callee.o").ok();
+    assert_contains(&project.llvm("llvm-readelf", "-n a.out").ok().stdout, &["IBT, SHSTK"]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_partial_links_kernels_are_registered_once_beside_those_of_a_later_link() {
+    let project = project(RDC);
+    project.bare_hipdrv("-r caller.o callee.o -o part.o").ok();
+    project.write(
+        "runtime.cpp",
+        PRINTING_RUNTIME.replace(
+            "void __hipRegisterFunction() {}",
+            r#"void __hipRegisterFunction() { write(2, "x", 1); }"#,
+        ),
+    );
+    // Before clang 18, a program can have only one fat binary of -fgpu-rdc code.
+    let rdc = if clang_major() >= 18 { RDC } else { "" };
+    project.bare_hipdrv(&format!("{rdc} k.hip part.o runtime.cpp")).ok();
+    assert_eq!(project.command(project.path("a.out"), "").ok().stderr, "xx");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn objects_say_which_offload_driver_links_them() {
+    let mut drivers = vec!["--no-offload-new-driver"; usize::from(clang_major() < 24)];
+    drivers.extend((clang_major() >= 22).then_some("--offload-new-driver"));
+    let projects: Vec<Project> = drivers.iter().map(|driver| project(&format!("{RDC} {driver}"))).collect();
+    projects.iter().for_each(|project| assert_links(project, "caller.o lib/libcallee.a"));
+    if let [old, new] = &projects[..] {
+        let error = old.write("new.o", new.read("callee.o")).bare_hipdrv("caller.o new.o").fails().stderr;
+        assert_contains(&error, &["new.o", "caller.o", "offload-new-driver"]);
+    }
+}

@@ -157,11 +157,69 @@ fn a_line_that_goes_to_clang_whole_works_as_it_does_there() {
         "k.cu --cuda-device-only --offload-arch=sm_70 -cuid=unit -S",
     ];
     lines.extend(
-        (clang_major() >= 19).then_some("k.hip --offload-new-driver --offload-arch=gfx906 -cuid=unit -c"),
+        (19..22)
+            .contains(&clang_major())
+            .then_some("k.hip --offload-new-driver --offload-arch=gfx906 -cuid=unit -c"),
     );
     for words in lines {
         project.bare_clang(&format!("{words} -o theirs")).ok();
         project.bare_hipdrv(&format!("{words} -o ours")).ok();
         assert!(project.read("ours") == project.read("theirs"), "{words}");
+    }
+}
+
+#[test]
+fn a_toolchain_that_is_off_the_fast_path_is_named_once() {
+    let (project, _rocm) = Project::with_fake_rocm(14);
+    assert_contains(
+        &project.hipdrv("-c k.hip -o k.o").ok().stderr,
+        &["cannot stand in", "not clang 15", "doctor"],
+    );
+    assert_eq!(project.hipdrv("-c k.hip -o k.o").ok().stderr, "");
+}
+
+#[test]
+fn the_number_of_jobs_reaches_clang_in_a_spelling_that_it_knows() {
+    for option in ["--offload-jobs=3", "-parallel-jobs=3"] {
+        let (project, rocm) = Project::with_fake_rocm(23);
+        project.hipdrv(&format!("-c k.hip -o k.o -frecord-command-line {option}")).ok();
+        assert!(matches!(&rocm.jobs()[..], [only] if only.contains("--offload-jobs=3")), "{:?}", rocm.jobs());
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn hardening_is_for_the_host_alone() {
+    let project = Project::new();
+    let text = "#if __HIP_DEVICE_COMPILE__ && (__SSP_STRONG__ || __CET__)\n#error on a GPU\n#endif
+        void fill(char*); void host() { char big[99999]; fill(big); }";
+    project.write("k.hip", [KERNEL, text].concat());
+    let line = "-c k.hip --offload-arch=gfx906 -cuid=unit -O2 -Werror";
+    project.bare_clang(&format!("{line} -o plain.o")).ok();
+    let flags =
+        "-fcf-protection -fstack-protector-strong -fstack-clash-protection -fzero-call-used-regs=used-gpr";
+    assert_eq!(project.bare_hipdrv(&format!("{line} {flags}")).ok().stderr, "");
+    assert!(project.fat_binary("k.o") == project.fat_binary("plain.o"));
+    assert_contains(
+        &project.llvm("llvm-readelf", "-ns k.o").ok().stdout,
+        &["IBT, SHSTK", "__stack_chk_fail"],
+    );
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn objects_and_libraries_after_x_hip_are_linked() {
+    let project = Project::new();
+    project.write("source.txt", KERNEL);
+    for name in ["one", "two", "three"] {
+        project.write("c.c", format!("int {name};")).clang(&format!("-x c -c c.c -o {name}.o")).ok();
+    }
+    project.write("renamed", project.read("three.o")).llvm("llvm-ar", "rc libtwo.a two.o").ok();
+    for (source, kernel) in [("source.txt", "kernel"), ("", "one")] {
+        project.bare_hipdrv(&format!("-shared -fPIC -u two -x hip {source} one.o libtwo.a renamed")).ok();
+        assert_contains(
+            &project.llvm("llvm-nm", "a.out").ok().stdout,
+            &[" B one", " B two", " B three", kernel],
+        );
     }
 }

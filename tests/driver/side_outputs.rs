@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{KERNEL, Project, Run, assert_contains};
+use crate::support::{KERNEL, Project, Run, assert_contains, clang_major};
 
 const COMPILE: &str = "--offload-arch=gfx900 --offload-arch=gfx906 k.hip";
 
@@ -57,7 +57,11 @@ fn each_side_writes_its_own_report_beside_the_output() {
         project.write("out/named.o", "").bare_hipdrv(&format!("{COMPILE} -c -o out/named.o {option}")).ok();
         let sides = ["-hip-amdgcn-amd-amdhsa-gfx900", "-hip-amdgcn-amd-amdhsa-gfx906", ""];
         let mut expected = sides.map(|side| format!("out/named{side}.{extension}")).to_vec();
+        // Under the new driver the links run the back end, and lld reports no stack usage.
+        expected.drain(..if clang_major() >= 23 && extension == "su" { 2 } else { 0 });
         assert!(expected.iter().all(|name| !project.read(name).is_empty()), "{option}");
+        let of_links = sides[..2].iter().map(|side| format!("out/named{side}.opt.ld.yaml"));
+        expected.extend(of_links.filter(|_| clang_major() >= 23 && extension == "opt.yaml"));
         expected.extend(["k.hip", "prelude.h", "out/named.o"].map(str::to_owned));
         expected.sort();
         assert_eq!(project.files(), expected, "{option}");
@@ -71,9 +75,14 @@ fn no_temporary_name_gets_into_an_output() {
         ["-c -o out/k.o", "-c -fgpu-rdc", "-S", "-shared -fPIC -o out/libk.so", "-shared -fPIC -fgpu-rdc"];
     for mode in modes {
         let project = Project::new();
-        let options = "-g -gsplit-dwarf -ftest-coverage -fprofile-arcs -MD";
-        let link = if mode.contains("-shared") { "-noprofilelib" } else { "" };
-        project.write("out/.keep", "").bare_hipdrv(&format!("{COMPILE} {options} {mode} {link}")).ok();
+        let options = "-g -gsplit-dwarf -ftest-coverage -MD";
+        // Clang 23 links gcov's runtime whatever it is told, and the tests do not install it.
+        let counts = match mode.contains("-shared") {
+            true if clang_major() >= 23 => "",
+            true => "-fprofile-arcs -noprofilelib",
+            false => "-fprofile-arcs",
+        };
+        project.write("out/.keep", "").bare_hipdrv(&format!("{COMPILE} {options} {mode} {counts}")).ok();
         for name in project.files() {
             let text = String::from_utf8_lossy(&project.read(&name)).into_owned();
             assert!(
@@ -100,4 +109,17 @@ fn the_compilation_database_has_one_entry_with_the_users_line() {
     std::fs::remove_file(project.path("named.o")).unwrap();
     project.command(words[0], "").args(&words[1..]).ok();
     assert_eq!(project.code_objects("named.o").len(), 2);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn listing_dependencies_prints_one_rule_for_each_source() {
+    let project = Project::new();
+    project.write("k.hip", "#ifdef __gfx900__\n#include \"gpu.h\"\n#endif\n#include \"prelude.h\"");
+    project.write("gpu.h", "").write("plain.cpp", "");
+    for kind in ["-M", "-MM", "-MM --cuda-device-only", "-MM -fgpu-rdc"] {
+        let printed = project.bare_hipdrv(&format!("{COMPILE} plain.cpp {kind}")).ok().stdout;
+        let words = shlex::split(&printed.replace("\\\n", " ").replace("./", "")).unwrap();
+        assert_eq!(words, ["k.o:", "k.hip", "prelude.h", "gpu.h", "plain.o:", "plain.cpp"], "{kind}");
+    }
 }

@@ -12,7 +12,7 @@ use crate::sys::env::Env;
 use crate::text::concat_os;
 use crate::toolchain::Toolchain;
 
-/// The options that decide which host clang compiles for and which configuration files it reads.
+/// The options that decide which host clang compiles for, its configuration files and its offload driver.
 pub fn probe_options(line: &Line, current_folder: &Path) -> Vec<OsString> {
     let probed = line.options().0.into_iter().filter_map(|opt| match opt.id {
         Id::Target | Id::DriverMode => Some(vec![concat_os!(*opt.name, opt.value)]),
@@ -26,7 +26,8 @@ pub fn probe_options(line: &Line, current_folder: &Path) -> Vec<OsString> {
         }
         _ => None,
     });
-    probed.flatten().collect()
+    let driver = line.options().last_of(&[Id::NewDriver, Id::NoNewDriver]).map(|opt| opt.words.clone());
+    probed.chain(driver).flatten().collect()
 }
 
 /// Puts the options of clang's configuration files on the line, where they apply once, and those

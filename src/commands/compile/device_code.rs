@@ -2,23 +2,22 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::machine::Machine;
 use super::persona::Persona;
 use crate::args::{self, Gpu, Invocation, Phase, Sides};
 use crate::gpu::TargetId;
 use crate::inputs::LinkInputs;
+use crate::sys::env::Env;
+use crate::toolchain::Toolchain;
 
-pub fn link_inputs(invocation: &Invocation, machine: &Machine) -> Result<LinkInputs> {
+pub fn link_inputs(invocation: &Invocation, toolchain: &Toolchain, env: &Env) -> Result<LinkInputs> {
     if invocation.phase != Phase::Link && !invocation.links_foreign_code {
         return Ok(LinkInputs::default());
     }
-    let of_clang = machine.toolchain.facts.library_folders.iter().map(PathBuf::from);
-    LinkInputs::find(
-        &invocation.line,
-        &of_clang.chain(machine.env.folders("LIBRARY_PATH")).collect::<Vec<_>>(),
-    )
+    let of_clang = toolchain.facts.library_folders.iter().map(PathBuf::from);
+    LinkInputs::find(&invocation.line, &of_clang.chain(env.folders("LIBRARY_PATH")).collect::<Vec<_>>())
 }
 
 /// Whether device code from objects and archives is to be linked.
@@ -34,6 +33,22 @@ pub fn links_objects(invocation: &Invocation, link: &LinkInputs) -> Result<bool>
             .any(|(_, contents)| contents.is_wrapped || contents.has_device_code && !contents.is_archive);
     // A plain program may take only plain members from an archive that has others.
     Ok(is_certain || link.select()?.uses_device_code())
+}
+
+/// The two offload drivers register device code in ways that cannot share one fat binary.
+pub fn refuse_mixed_drivers(invocation: &Invocation, link: &LinkInputs, toolchain: &Toolchain) -> Result<()> {
+    let source =
+        invocation.line.inputs().find(|input| input.is_hip() && invocation.rdc).map(|input| &*input.path);
+    let is_new = toolchain.facts.new_driver.is_some();
+    let new = link.first_with(|contents| contents.is_packaged).or(source.filter(|_| is_new));
+    let old = link.first_with(|contents| contents.is_bundled).or(source.filter(|_| !is_new));
+    let (Some(new), Some(old)) = (new, old) else { return Ok(()) };
+    bail!(
+        "'{}' is for clang's new offload driver and '{}' for the old one, so their -fgpu-rdc code cannot be linked\n  \
+         help: compile both with the same clang, and with the same one of --[no-]offload-new-driver",
+        new.display(),
+        old.display()
+    )
 }
 
 pub fn choose_gpus(

@@ -14,10 +14,29 @@ use crate::plan::Kind;
 use crate::run::Task;
 use crate::sys::process::Exit;
 
+const MAX_MESSAGES: u64 = 1 << 20;
+const TOO_LARGE: &str = "hipdrv: note: code and data must lie within 2 GiB, and the fat binaries count toward that\n  \
+    help: compile with --offload-compress, or for fewer GPUs\n";
+
+/// Clang runs a lone compile in its own process, and there takes a fatal error of the back end for a
+/// crash. With several compiles, as the user's line has, it prints the error alone.
+fn without_stack_dump(messages: &[u8]) -> Option<Vec<u8>> {
+    let error = messages.find("error in backend: ")?;
+    let start = error + messages[error..].find("PLEASE submit a bug report")?;
+    let end = start + messages[start..].find("frontend command failed with exit code")?;
+    let last_line = messages[..end].rfind_byte(b'\n')? + 1;
+    Some([&messages[..start], &messages[last_line.max(start)..]].concat())
+}
+
+/// Call it before the job's messages are shown, since it may correct them.
 pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<u8>> {
     let job = task.job;
     let mut messages = Vec::new();
-    let _ = File::open(task.stderr()).and_then(|file| file.take(1 << 20).read_to_end(&mut messages));
+    let _ = File::open(task.stderr()).and_then(|file| file.take(MAX_MESSAGES).read_to_end(&mut messages));
+    if let Some(plain) = without_stack_dump(&messages).filter(|_| messages.len() < MAX_MESSAGES as usize) {
+        let _ = std::fs::write(task.stderr(), plain);
+        return None;
+    }
     let has_crashed =
         messages.contains_str("PLEASE submit a bug report") || messages.contains_str("failed due to signal");
     let signal = exit.status.signal().or(exit
@@ -55,6 +74,11 @@ pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<
     if let Some(pointer) = doctor::pointer(&messages) {
         return Some(pointer.into_bytes());
     }
+    let overflows =
+        ["relocation truncated to fit", "out of range", "relocation overflow", "PC-relative offset overflow"];
+    if job.kind() == Kind::HostLink && overflows.iter().any(|text| messages.contains_str(text)) {
+        return Some(TOO_LARGE.into());
+    }
     if job.kind() != Kind::DeviceLink {
         return messages
             .is_empty()
@@ -68,4 +92,23 @@ pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<
         ""
     };
     Some(format!("hipdrv: error: {job} failed\n{help}").into_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_back_end_error_loses_its_stack_dump() {
+        let dump = "PLEASE submit a bug report\nStack dump:\n0. cc1\n";
+        let (error, end) = (
+            "fatal error: error in backend: Cannot select\n",
+            "clang: error: clang frontend command failed with exit code 70\n",
+        );
+        assert_eq!(
+            without_stack_dump([error, dump, end].concat().as_bytes()),
+            Some([error, end].concat().into())
+        );
+        assert_eq!(without_stack_dump([dump, end].concat().as_bytes()), None);
+    }
 }

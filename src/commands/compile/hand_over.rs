@@ -11,14 +11,14 @@ use clap_lex::OsStrExt as _;
 
 use super::persona::Persona;
 use super::print::{self, Form};
-use crate::args::{Id, Language, Line, Phase, Route};
+use crate::args::{Id, Language, Line, Phase, QUIET_END, QUIET_START, Route};
 use crate::cache::Served;
 use crate::plan::{Action, Arg, Command, Job, Kind, Plan, Side};
 use crate::run::say;
 use crate::sys::env::Env;
 use crate::sys::process::{replace_with, run_in_our_place, supervisor};
-use crate::text::concat_os;
-use crate::toolchain::Install;
+use crate::text::{concat_os, os_words};
+use crate::toolchain::{Install, Printed, Toolchain};
 use crate::trace::{Finished, Trace};
 
 pub struct HandOver<'a> {
@@ -42,6 +42,37 @@ pub fn install_flags(install: &Install, line: &Line, env: &Env) -> Vec<OsString>
             .any(|opt| opt.name.starts_with("--") && opt.name.ends_with('=') && flag.starts_with(&opt.name))
     });
     flags
+}
+
+/// Tells, once, of a toolchain that none of hipdrv's speed reaches.
+pub fn say_once(toolchain: &Toolchain, line: &Line, reason: &str) {
+    // With `--offload-new-driver`, it is only this line that falls off.
+    let is_quiet = line.options().last_of(&[Id::NoWarnings, Id::PrintJobs, Id::NewDriver]).is_some();
+    if !is_quiet && line.inputs().any(|input| input.is_hip()) && toolchain.is_first_time(reason) {
+        say(format!(
+            "hipdrv: note: {reason}\n  note: every line is handed to clang, with no cache and no parallel jobs; \
+             this is said once, and 'hipdrv doctor' repeats it\n"
+        ));
+    }
+}
+
+/// The line's number of jobs, in a spelling that this clang knows.
+fn job_count_words(install: &Install, line: &Line) -> Vec<OsString> {
+    let options = line.options();
+    let has_gpu_jobs = line.inputs().any(|input| input.is_hip() || input.language() == Language::Cuda)
+        || options
+            .last_of(&[Id::Rdc, Id::HipLink, Id::OffloadArch, Id::OpenMpTargets, Id::NewDriver])
+            .is_some();
+    let Some(opt) = options.last(Id::ParallelJobs).filter(|_| has_gpu_jobs) else { return Vec::new() };
+    let is_known = |word: &OsString| {
+        let question = [vec![word.clone()], os_words(&["-c", "-x", "c", "/dev/null"])].concat();
+        Printed::of(&install.clang, &question).is_ok_and(|printed| printed.refusal().is_none())
+    };
+    // The second is AMD's.
+    let spellings = ["--offload-jobs=", "-parallel-jobs="].map(|name| concat_os!(name, opt.value));
+    let known = opt.words.iter().chain(&spellings).find(|word| is_known(word)).cloned();
+    let quiet = |word| [QUIET_START.into(), word, QUIET_END.into()].to_vec();
+    known.map(quiet).unwrap_or_default()
 }
 
 impl<'a> HandOver<'a> {
@@ -78,7 +109,10 @@ impl<'a> HandOver<'a> {
         if self.says_why {
             say(format!("hipdrv: this line goes to clang whole: {reason}\n"));
         }
-        let (clang, words) = (&self.install.clang, [self.gpu_words()?, self.words.clone()].concat());
+        let (clang, words) = (
+            &self.install.clang,
+            [self.gpu_words()?, job_count_words(&self.install, &self.line), self.words.clone()].concat(),
+        );
         if self.line.options().has(Id::PrintJobs) {
             if Form::asked(&self.line, self.env)? != Form::default() {
                 return self.print(&words);
@@ -139,7 +173,14 @@ impl<'a> HandOver<'a> {
         let action =
             if self.kind() == Kind::HostLink { Action::HostLink(command) } else { Action::Tool(command) };
         let source = self.subject().filter(|_| self.kind() == Kind::Compile).map(Path::to_owned);
-        let job = Job { side: Side::Host, source, action, inputs: Vec::new(), outputs: Vec::new() };
+        let job = Job {
+            side: Side::Host,
+            source,
+            action,
+            generates_code: false,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        };
         let plan = Plan { jobs: vec![job], ..Plan::default() };
         print::plan(&plan, &self.line, &self.install, &self.env.current_folder()?, self.env)?;
         Ok(ExitCode::SUCCESS)

@@ -49,6 +49,8 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     if persona.apply(&mut line, &words, &install, env)? {
         return Ok(ExitCode::SUCCESS);
     }
+    args::link_binaries_after_hip(&mut line);
+    args::include_precompiled_headers(&mut line)?;
     let hand_over = HandOver::new(&persona, &install, &line, (line == as_written).then_some(&words), env)?;
     let is_overridden = env.get("CCC_OVERRIDE_OPTIONS").map(|_| "CCC_OVERRIDE_OPTIONS is set".to_owned());
     let has_no_work = || {
@@ -62,17 +64,17 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     }
 
     let current_folder = env.current_folder()?;
-    let toolchain = match Toolchain::open(install, &configuration::probe_options(&line, &current_folder), env)
-    {
+    let mut probe_options = configuration::probe_options(&line, &current_folder);
+    let mut toolchain = match Toolchain::open(install, &probe_options, env) {
         Ok(toolchain) => toolchain,
         Err(_) if !line.inputs().any(|input| input.is_hip()) => {
             return hand_over.to_clang("it has no HIP source");
         }
         Err(error) => return Err(error),
     };
-    if let Some(why) = &toolchain.facts.unmodelled {
-        return hand_over
-            .to_clang(&format!("hipdrv cannot stand in for {}: {why}", toolchain.install.clang.display()));
+    if let Some(reason) = toolchain.reason_off_fast_path() {
+        hand_over::say_once(&toolchain, &line, &reason);
+        return hand_over.to_clang(&reason);
     }
     configuration::add_configuration(&mut line, &toolchain, env)?;
     args::keep_c_headers_last(&mut line);
@@ -86,12 +88,35 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
 
     let invocation = Invocation::new(line)?;
     let line = &invocation.line;
-    let machine = Machine { toolchain: &toolchain, env, line };
-    let link = device_code::link_inputs(&invocation, &machine)?;
+    let link = device_code::link_inputs(&invocation, &toolchain, env)?;
     let links_objects = device_code::links_objects(&invocation, &link)?;
-    if !links_objects && !invocation.links_foreign_code && !line.inputs().any(|input| input.is_hip()) {
+    let is_huge = invocation.links_host() && link.is_huge();
+    if !links_objects
+        && !is_huge
+        && !invocation.links_foreign_code
+        && !line.inputs().any(|input| input.is_hip())
+    {
         return hand_over.to_clang("it has no HIP source and no relocatable device code");
     }
+    let is_packaged = link.first_with(|contents| contents.is_packaged).is_some();
+    if (is_packaged || toolchain.facts.new_driver.is_some())
+        && let Some(path) = link.first_with(|contents| contents.has_other_offloading)
+    {
+        return hand_over.to_clang(&format!("it links another kind of offloading ({})", path.display()));
+    }
+    if links_objects {
+        device_code::refuse_mixed_drivers(&invocation, &link, &toolchain)?;
+    }
+    // Objects of the new driver need its link, whatever the line says.
+    let compiles_hip = line.inputs().any(|input| input.is_hip());
+    if is_packaged && links_objects && toolchain.facts.new_driver.is_none() && !compiles_hip {
+        probe_options.push(Id::NewDriver.name().into());
+        toolchain = Toolchain::open(toolchain.install, &probe_options, env)?;
+        if let Some(reason) = toolchain.reason_off_fast_path() {
+            return hand_over.to_clang(&reason);
+        }
+    }
+    let machine = Machine { toolchain: &toolchain, env, line };
     for input in line.inputs().filter(|input| !input.is_stdin()) {
         ensure!(input.path.exists(), "no such file or directory: '{}'", input.path.display());
     }
@@ -109,6 +134,7 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         tools: &machine,
         current_folder,
         base_folder,
+        is_reproducible: env.get("SOURCE_DATE_EPOCH").is_some(),
         named_folders: line
             .options()
             .named(Id::TimeTrace)

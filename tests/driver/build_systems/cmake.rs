@@ -103,6 +103,34 @@ mod current_rocm {
         assert!(!log.contains("identification"), "{log}");
     }
 
+    /// In one target every source is HIP; in the other, one is plain C++ and reads the precompiled header.
+    #[test]
+    #[ignore = "needs ROCm"]
+    fn precompiled_headers_work_for_hip_sources() {
+        let project = Project::new();
+        let lists = "cmake_minimum_required(VERSION 3.21)
+            project(p CXX)
+            add_library(all_hip OBJECT all.cpp)
+            target_compile_options(all_hip PRIVATE -xhip --offload-arch=gfx906 -nogpuinc -nogpulib -Werror)
+            target_precompile_headers(all_hip PRIVATE prelude.h value.h only_hip.h)
+            add_library(mixed OBJECT some.cpp plain.cpp)
+            set_source_files_properties(some.cpp PROPERTIES COMPILE_OPTIONS \"-xhip;-nogpuinc;-nogpulib\")
+            target_precompile_headers(mixed PRIVATE prelude.h value.h)";
+        let kernel = "__global__ void kernel(const char** p) { *p = VALUE; }";
+        project.write("CMakeLists.txt", lists).write("all.cpp", kernel).write("some.cpp", kernel);
+        project.write("plain.cpp", "const char* plain = VALUE;");
+        project.write("only_hip.h", "#ifndef __HIP__\n#error not HIP\n#endif");
+        configure(&project, "build", &format!("{NINJA} -DCMAKE_CXX_COMPILER={HIPDRV}"));
+        for value in ["first-value", "other-value"] {
+            project.write("value.h", format!("#define VALUE \"{value}\"")).command("ninja", "-C build").ok();
+            for object in ["all_hip.dir/all", "mixed.dir/some", "mixed.dir/plain"] {
+                let object = project.read(format!("build/CMakeFiles/{object}.cpp.o"));
+                assert_contains(&String::from_utf8_lossy(&object), &[value]);
+            }
+            assert_contains(&project.command("ninja", "-C build").ok().stdout, &["no work to do"]);
+        }
+    }
+
     /// As llama.cpp's instructions have it: `HIPCXX="$(hipconfig -l)/clang" HIP_PATH="$(hipconfig -R)"`.
     #[test]
     #[ignore = "needs ROCm"]

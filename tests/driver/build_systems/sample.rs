@@ -81,7 +81,9 @@ pub fn default_gpu() -> &'static str {
 
 /// The GPUs of all the fat binaries in a section.
 fn gpus_in(code: &[u8]) -> BTreeSet<&str> {
-    let after_ids = code.split_str("hipv4-amdgcn-amd-amdhsa--").skip(1);
+    let after_ids = ["hipv4", "hip"].map(|kind| format!("{kind}-amdgcn-amd-amdhsa--"));
+    let after_ids =
+        after_ids.iter().flat_map(|start| code.find_iter(start).map(|at| &code[at + start.len()..]));
     after_ids.map(|rest| rest[..rest.find_not_byteset("gfx0123456789a").unwrap()].to_str().unwrap()).collect()
 }
 

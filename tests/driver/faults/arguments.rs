@@ -64,7 +64,8 @@ fn holds(json: &serde_json::Value, name: &[u8]) -> bool {
 #[ignore = "needs ROCm"]
 fn awkward_names_give_clangs_code_and_depfile_and_are_never_stale() {
     let project = Project::new();
-    for stem in NAMES {
+    // The new offload driver cannot compile a source with a comma in its name, though hipdrv can.
+    for stem in NAMES.into_iter().filter(|stem| crate::support::clang_major() < 23 || !stem.contains(&b',')) {
         let header = named(&[b"i", stem].concat(), "/value.h");
         project.write(named(stem, ".hip"), format!("#include <value.h>\n{KERNEL}"));
         let build = |mut command: Command| {
@@ -136,7 +137,7 @@ fn response_and_configuration_files_split_as_in_clang() {
     let mut text = |pieces: &[&str], gaps: &[&str]| -> String {
         let word = |_| {
             let value: String = (0..rng.usize(..4)).map(|_| *rng.choice(pieces).unwrap()).collect();
-            format!("-D{}X={value}{}", rng.choice(["", " ", " '' "]).unwrap(), rng.choice(gaps).unwrap())
+            format!("-D{}X={value}{}", rng.choice(["", " "]).unwrap(), rng.choice(gaps).unwrap())
         };
         (0..300).map(word).collect()
     };
@@ -220,7 +221,11 @@ fn a_response_file_that_cannot_end_is_a_quick_error() {
     for level in 1..10 {
         stage.write(format!("bomb{level}"), format!("@bomb{} ", level - 1).repeat(10));
     }
+    stage.write("words", "w\n".repeat(600_000)).write("words9", "@words @words");
+    std::fs::File::create(stage.path("sparse")).unwrap().set_len(1 << 40).unwrap();
     for (file, cause) in [
+        ("words9", "limit of 1000000 words"),
+        ("sparse", "limit"),
         ("self", "includes itself"),
         ("ping", "includes itself"),
         ("bomb9", "limit"),

@@ -31,7 +31,7 @@ pub struct FakeRocm {
 }
 
 impl FakeRocm {
-    /// `major` is 15, 19 or 21.
+    /// `major` is 15, 19, or 21 to 24.
     pub fn new(root: &Path, major: u32) -> Self {
         let rocm = Self { root: root.to_owned() };
         let (hip_major, hip_minor) =
@@ -50,6 +50,12 @@ impl FakeRocm {
         rocm.tool("clang-offload-bundler", &bundler_answers(major));
         rocm.tool("llvm-ar", "");
         rocm.tool("llvm-link", "");
+        if major >= 22 {
+            rocm.tool("clang-linker-wrapper", &wrapper_answers(major));
+            rocm.tool("llvm-offload-binary", &format!("printf 'MAGI\\{}\\0\\0\\0'; exit", major - 21));
+            rocm.tool("llvm-offload-wrapper", "");
+            rocm.tool("llvm-objcopy", "");
+        }
         symlink("clang", rocm.bin("clang++")).unwrap();
         rocm
     }
@@ -105,47 +111,87 @@ esac"#
     )
 }
 
+/// Prints the call that it would make of clang, and that of the bundler.
+fn wrapper_answers(major: u32) -> String {
+    let (triple, lto) = (device_triple(major), if major == 22 { "-flto" } else { "" });
+    format!(
+        r#"exec >&2
+echo " \"$rocm/llvm/bin/clang\" --no-default-config -o o.img --target={triple} -mcpu=gfx906 {lto} -Wl,--no-undefined probe-1.o"
+echo " \"bundler\" -bundle-align=4096 -targets=host-x86_64-unknown-linux-gnu,hip-amdgcn-amd-amdhsa--gfx906"
+exit"#
+    )
+}
+
+fn device_triple(major: u32) -> &'static str {
+    if major >= 24 { "amdgpu9.06-amd-amdhsa" } else { "amdgcn-amd-amdhsa" }
+}
+
 fn clang_answers(major: u32) -> String {
-    let by_version = |on_15, on_19, on_21| {
-        if major <= 15 {
-            on_15
-        } else if major <= 19 {
-            on_19
-        } else {
-            on_21
-        }
-    };
-    let since_19 = |words| by_version("", words, words);
-    let gpu = by_version("gfx803", "gfx906", "gfx906");
-    let host = by_version("x86_64-unknown-linux", "x86_64-unknown-linux", "x86_64-unknown-linux-gnu");
+    let during = |versions: std::ops::Range<u32>, words| if versions.contains(&major) { words } else { "" };
+    let since_19 = |words| during(19..99, words);
+    let gpu = if major <= 15 { "gfx803" } else { "gfx906" };
+    let host = if major <= 19 { "x86_64-unknown-linux" } else { "x86_64-unknown-linux-gnu" };
     let lld = format!(
-        "{} --no-undefined -shared -plugin-opt=-amdgpu-internalize-symbols {} -plugin-opt=mcpu={gpu} -plugin-opt=O3 {} \
-         -plugin-opt=-function-sections{} -plugin-opt=-mattr=+cumode $thin -plugin-opt=-probe {} --probe -o d.out d.o {}",
+        "{} --no-undefined -shared {} {} -plugin-opt=mcpu={gpu} $level $marks $added {} $probe -o d.out d.o {}",
         since_19("-m elf64_amdgpu"),
-        by_version("", "", "--lto-partitions=8"),
-        since_19("--lto-CGO3"),
-        since_19("=1"),
+        during(0..24, "-plugin-opt=-amdgpu-internalize-symbols"),
+        during(21..23, "$partitions"),
         since_19("--whole-archive"),
         since_19("--no-whole-archive"),
     );
-    let (depfile, dumpdir) =
-        (by_version("-dependency-file d", "-dependency-file d", ""), since_19("-dumpdir a-"));
+    let (dumpdir, level, explicit) = (since_19("-dumpdir a-"), since_19("--lto-CGO3"), since_19("=1"));
+    let (is_new, lto, xnack) =
+        (during(23..99, "1"), during(23..99, "-flto=full"), during(0..24, "-plugin-opt=-mattr=+xnack"));
+    let (triple, common) = (device_triple(major), if major >= 24 { "amdgpu" } else { "amdgcn" });
+    let include = if major >= 24 { "-foffload-include-binary" } else { "-fcuda-include-gpubinary" };
+    let triple_of_each =
+        if major >= 24 { r#"amdgpu$(echo "${1#gfx}" | sed 's/:.*//; s/..$/.&/')"# } else { "amdgcn" };
     format!(
         r#"bin=$rocm/llvm/bin
 job() {{ printf ' "%s"' "$@"; echo; }}
+image() {{ echo "--image=file=d.o,triple={triple_of_each}-amd-amdhsa,arch=$1,kind=hip"; }}
 version() {{ printf '%s\n' "AMD clang version {major}.0.0" "Target: x86_64-unknown-linux-gnu" "InstalledDir: $bin"; }}
 case "$*" in
   --version) version; exit ;;
   *--print-supported-cpus) printf '\t%s\n' gfx803 gfx900 gfx906 gfx90a gfx1010 gfx1030 gfx11-generic gfx1399; exit ;;
-  "-###"*" -x hip /dev/null")
+  "-###"*" /dev/null --hip-link") job "$bin/clang-linker-wrapper" --linker-path=ld /dev/null "$rocm/lib/libamdhip64.so" >&2; exit ;;
+  "-### -parallel-jobs="*) exit 1 ;;
+  "-###"*" -x hip /dev/null" | "-###"*" /dev/null" | "-###"*" /dev/null "*)
     exec >&2
     version
-    case "$*" in *thin*) thin="-plugin-opt=thinlto -plugin-opt=-force-import-all" ;; esac
+    is_new={is_new} partitions=--lto-partitions=8 level="-plugin-opt=O3 {level}" marks= added= probe= forwarded= images=
+    for word; do
+      case $word in
+        --offload-new-driver) is_new=1 ;;
+        --no-offload-new-driver) [ {major} -ge 24 ] || is_new= ;;
+        --offload-arch=*) images="$images $(image "${{word#*=}}")" ;;
+        -O3) forwarded="$forwarded --device-compiler={triple}=-O3" ;;
+        --probe)
+          marks="-plugin-opt=-function-sections{explicit} -plugin-opt=-mattr=+cumode" probe="-plugin-opt=-probe --probe"
+          forwarded="$forwarded --device-linker=--probe" ;;
+        -foffload-lto=thin) added="$added -plugin-opt=thinlto -plugin-opt=-force-import-all" forwarded="$forwarded --device-compiler=$word" ;;
+        -flto-partitions=*) partitions=--lto-partitions=${{word#*=}} ;;
+        # As in AMD's builds.
+        -gline-tables-only) added="$added -plugin-opt=-amdgpu-spill-cfi-saved-regs" forwarded="$forwarded --device-compiler=$word" ;;
+      esac
+    done
+    case "$*" in
+      *-Wl,--no-undefined*) job "$bin/ld.lld" --no-undefined -shared -plugin-opt=mcpu=gfx906 $level $added --no-undefined /dev/null $probe {xnack} -o a.out; exit ;;
+      *" -x hip /dev/null") ;;
+      *) job ld /dev/null; exit ;;
+    esac
     case "$*" in *--no-default-config*) ;; *) [ -f "$bin/clang++.cfg" ] && echo "Configuration file: $bin/clang++.cfg" ;; esac
-    job "$bin/clang" -cc1 -emit-obj -target-cpu {gpu} {depfile} -mlink-builtin-bitcode "$rocm/amdgcn/bitcode/ockl.bc" -o d.o
-    job "$bin/lld" -flavor gnu {lld}
-    job "$bin/clang-offload-bundler" -bundle-align=4096 -targets=host-{host},hipv4-amdgcn-amd-amdhsa--{gpu}
-    job "$bin/clang" -cc1 {dumpdir} -internal-isystem "$rocm/llvm/lib/clang/{major}/include" -fcuda-include-gpubinary d.hipfb
+    case "$*" in *--cuda-device-only*) is_new= ;; esac
+    if [ "$is_new" ]; then
+      job "$bin/clang" -cc1 -emit-llvm-bc {lto} -o d.o
+      job "$bin/llvm-offload-binary" ${{images:-$(image gfx906)}}
+      job "$bin/clang-linker-wrapper" $forwarded --linker-path=bundler --emit-fatbin-only
+    else
+      job "$bin/clang" -cc1 -emit-obj -target-cpu {gpu} -mlink-builtin-bitcode "$rocm/amdgcn/bitcode/ockl.bc" -o d.o
+      job "$bin/lld" -flavor gnu {lld}
+      job "$bin/clang-offload-bundler" -bundle-align=4096 -targets=host-{host},hipv4-amdgcn-amd-amdhsa--{gpu}
+    fi
+    job "$bin/clang" -cc1 -aux-triple {common}-amd-amdhsa {dumpdir} -internal-isystem "$rocm/llvm/lib/clang/{major}/include" {include} d.hipfb
     job ld -L"$rocm/lib"
     exit ;;
 esac"#

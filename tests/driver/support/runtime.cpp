@@ -17,7 +17,9 @@ static uint64_t next_number(const char*& at) {
 
 extern "C" {
 void** __hipRegisterFatBinary(const Wrapper* wrapper) {
-  if (wrapper->magic != 0x48495046 || (uintptr_t)wrapper->bundle % 4096 != 0) _exit(3);
+  // The new offload driver does not put its -fgpu-rdc fat binary on a page of its own.
+  const uintptr_t alignment = __clang_major__ >= 22 ? 1 : 4096;
+  if (wrapper->magic != 0x48495046 || (uintptr_t)wrapper->bundle % alignment != 0) _exit(3);
   const char* at = wrapper->bundle + 24;
   uint64_t end = 0;
   for (uint64_t count = next_number(at); count > 0; count--) {
@@ -32,6 +34,9 @@ void** __hipRegisterFatBinary(const Wrapper* wrapper) {
 void __hipUnregisterFatBinary() {}
 void __hipRegisterFunction() {}
 void __hipRegisterVar() {}
+void __hipRegisterManagedVar() {}
+void __hipRegisterSurface() {}
+void __hipRegisterTexture() {}
 void __hipPopCallConfiguration() {}
 void hipLaunchKernel() {}
 }

@@ -35,8 +35,7 @@ pub fn front_end_commands(
         fs::write(&stand_ins[input.0], "")?;
     }
     let printed = Printed::of(&install.clang, &command.words(&stand_ins)[1..])?;
-    // Clang 15 exits with 0 from `-###`, whatever it refused.
-    let refusal = printed.text.lines().find(|line| !line.starts_with(b" \"") && line.contains_str("error: "));
+    let refusal = printed.refusal();
     ensure!(refusal.is_none(), "clang refuses {job}:\n{}", refusal.unwrap_or_default().as_bstr());
 
     let real = |word: &OsString| {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap_lex::OsStrExt as _;
 
 use crate::args::{Id, Line};
-use crate::text::os;
+use crate::text::{concat_os, os};
 use crate::toolchain::Install;
 
 /// What stands around a path inside a word, as in `-Wl,-rpath,A:B` or `-DDATA="A"`.
@@ -43,6 +43,10 @@ impl Roles {
             ["-cuid=", "--unit="].iter().find(|option| self.hides_unit_id && word.starts_with(option))
         {
             return format!("{option}<id>").into();
+        }
+        // A partial link's own name for its list of kernels, which ends the word.
+        if let Some((start, _)) = word.split_once("llvm_offload_entries_") {
+            return concat_os!(start, "llvm_offload_entries_<id>");
         }
         let (word, mut at, mut hidden) = (word.as_bytes(), 0, Vec::new());
         while at < word.len() {

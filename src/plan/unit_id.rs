@@ -1,0 +1,125 @@
+//! The unit id, which all jobs of a source share. Two objects with one id do not link, so it covers the
+//! source, the output and every option that changes code. It leaves out the GPUs, so that adding one
+//! reuses the other jobs.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
+
+use super::planner::Planner;
+use crate::args::{Effect, Id, Input, Item, Opt, Route};
+use crate::sys::disk::entry::{digest_of, hex};
+use crate::text::{concat_os, os, relative_to};
+
+fn shapes_code(opt: &Opt) -> bool {
+    match opt.route {
+        Route::Clang | Route::Host | Route::Device => {
+            opt.effect != Effect::Messages && !opt.names_own_folder()
+        }
+        _ => matches!(
+            opt.id,
+            Id::Rdc
+                | Id::NoRdc
+                | Id::XoffloadLinker
+                | Id::LtoPartitions
+                | Id::Xnack
+                | Id::NoXnack
+                | Id::SramEcc
+                | Id::NoSramEcc
+        ),
+    }
+}
+
+impl Planner<'_> {
+    /// The options that give a source's jobs their id.
+    pub fn unit_id(&self, index: usize, input: &Input) -> Vec<OsString> {
+        let kind = self.options.last(Id::UseCuid);
+        let given = self.options.last(Id::Cuid);
+        if given.is_some() || kind.is_some_and(|kind| kind.value == "none") {
+            return given.into_iter().chain(kind).flat_map(|opt| opt.words.clone()).collect();
+        }
+        let maps = self.prefix_maps();
+        let options = self.options.iter().filter(|opt| shapes_code(opt)).flat_map(Opt::written);
+        let options: Vec<OsString> = options.map(|word| self.portable_word(word, &maps)).collect();
+        let is_twin = |item: &&Item| matches!(item, Item::Input(other) if other == input);
+        let repeats = self.invocation.line.items[..index].iter().filter(is_twin).count();
+        let seed = kind.filter(|kind| kind.value == "random").map(|_| self.request.seed);
+        // With the current folder gone from the id, only their text keeps `x/k.hip` and `y/k.hip` apart
+        // under recursive make.
+        let hides_folder = self.request.is_reproducible
+            || maps.iter().any(|(old, _)| Path::new(old) == self.request.current_folder);
+        let text = hides_folder.then(|| self.request.tools.source_digest(&input.path)).flatten();
+        let digest = digest_of(&(
+            self.place(&input.path, &maps),
+            self.output_place(&maps),
+            options,
+            repeats,
+            seed,
+            text,
+        ));
+        vec![format!("-cuid={}", &hex(&digest)[..16]).into()]
+    }
+
+    /// Tells a partial link from every other that can end up in one program with it.
+    pub fn link_id(&self) -> String {
+        let maps = self.prefix_maps();
+        let input = |input: &Input| {
+            let text = (self.request.is_reproducible || !maps.is_empty())
+                .then(|| self.request.tools.source_digest(&input.path));
+            (self.place(&input.path, &maps), text)
+        };
+        let inputs: Vec<_> = self.invocation.line.inputs().map(input).collect();
+        hex(&digest_of(&(self.output_place(&maps), inputs)))[..16].to_owned()
+    }
+
+    /// Each `-ffile-prefix-map=OLD=NEW`, the one that clang prefers first.
+    fn prefix_maps(&self) -> Vec<(&OsStr, &OsStr)> {
+        let maps = self.options.iter().rev().filter(|opt| opt.id == Id::FilePrefixMap);
+        maps.filter_map(|opt| opt.value.split_once("=")).filter(|(old, _)| old.starts_with("/")).collect()
+    }
+
+    fn output_place(&self, maps: &[(&OsStr, &OsStr)]) -> OsString {
+        self.place(self.invocation.output.as_deref().unwrap_or(Path::new("")), maps)
+    }
+
+    /// Where a file is, with no more of the checkout's own path than the build allows.
+    fn place(&self, path: &Path, maps: &[(&OsStr, &OsStr)]) -> OsString {
+        let current = &self.request.current_folder;
+        let absolute: PathBuf = current.join(path).components().collect();
+        let mapped =
+            maps.iter().find_map(|(old, new)| Some(concat_os!(new, "/", absolute.strip_prefix(old).ok()?)));
+        let base = self.request.base_folder.as_ref().filter(|base| absolute.starts_with(base));
+        let base = base.or(self.request.is_reproducible.then_some(current));
+        mapped.unwrap_or_else(|| base.map_or(absolute.clone(), |base| relative_to(&absolute, base)).into())
+    }
+
+    /// The same for a word that may hold a path.
+    fn portable_word(&self, word: OsString, maps: &[(&OsStr, &OsStr)]) -> OsString {
+        let bytes = word.as_bytes();
+        if let Some((old, new)) = maps.iter().find(|(old, _)| bytes.contains_str(old.as_bytes())) {
+            return os(&bytes.replace(old.as_bytes(), new.as_bytes()));
+        }
+        // Nothing tells which part of an absolute path is the checkout's, so only its last name counts.
+        let is_absolute = |start: &[u8]| {
+            start.is_empty()
+                || start.ends_with(b"=")
+                || start.ends_with(b"\"")
+                || ["-I", "-isystem", "-iquote", "-idirafter", "-include"]
+                    .iter()
+                    .any(|option| start == option.as_bytes())
+        };
+        match (bytes.split_once_str("/"), bytes.rsplit_once_str("/")) {
+            (Some((start, _)), Some((folder, name)))
+                if self.request.is_reproducible && is_absolute(start) =>
+            {
+                let path = os(&[&folder[start.len()..], b"/", name].concat());
+                let is_own = self.request.current_folder.starts_with(&path);
+                os(&[start, if is_own { b"." } else { name }].concat())
+            }
+            _ => word,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What clang's new offload driver does in ways of its own. Its device links hide two levels down:
+//! `clang-linker-wrapper` calls clang again for each GPU, and that call runs lld.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+use clap_lex::OsStrExt as _;
+use serde::{Deserialize, Serialize};
+
+use super::Cc1;
+use super::lld_dialect::LldDialect;
+use super::printed::{Printed, joined};
+use crate::formats::package::{self, Image};
+use crate::sys::process::capture;
+use crate::text::{os, os_words};
+
+/// Before this version, the new driver was not yet meant for HIP.
+pub const OLDEST_CLANG: u32 = 22;
+const WRAPPER_MARK: &str = "--emit-fatbin-only";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct NewDriver {
+    /// Of the links that the wrapper starts. A device-only line has the old driver's.
+    pub lld: LldDialect,
+    pub fat_binary_host_id: String,
+    /// Whether device compiles get `-flto` unasked.
+    pub defaults_to_lto: bool,
+    /// Whether lld is told of `xnack` and `sramecc`, which later versions keep in the code.
+    pub links_with_features: bool,
+    /// The triple for all GPUs together.
+    pub triple: String,
+    /// Whether each GPU has another, such as `amdgpu9.06-amd-amdhsa`.
+    pub has_triple_for_each_gpu: bool,
+    pub packager: OsString,
+    /// The wrapper's call of clang, before what the line adds.
+    link_call: Vec<OsString>,
+}
+
+pub fn is_used_by(printed: &Printed) -> bool {
+    printed.command_with("--linker-path=").is_some()
+}
+
+/// The GPU and triple of each image that the packager is given.
+pub fn images(printed: &Printed) -> Vec<(String, String)> {
+    let words = printed.command_with("--image=").unwrap_or_default();
+    let image = |word: &OsString| {
+        let fields: Vec<OsString> = word.strip_prefix("--image=")?.split(",").map(Into::into).collect();
+        Some((joined(&fields, "arch=")?, joined(&fields, "triple=")?))
+    };
+    words.iter().filter_map(image).collect()
+}
+
+impl NewDriver {
+    /// Fails, with the reason, where our plan for the probe could not be clang's.
+    pub(super) fn learn(printed: &Printed, device: &Cc1, host: &Cc1) -> Result<Self, String> {
+        let ([_, packager, wrapper, _, _], [(gpu, triple)]) = (&printed.commands[..], &images(printed)[..])
+        else {
+            return Err("its jobs are not a device compile, the packager, the linker wrapper, a host compile and a link".into());
+        };
+        if !device.has("-emit-llvm-bc") || !wrapper.contains(&WRAPPER_MARK.into()) || !gpu.starts_with("gfx")
+        {
+            return Err("it builds the fat binary in another way".into());
+        }
+        let calls = dry_run(wrapper, gpu, triple, &printed.scratch).map_err(|error| format!("{error:#}"))?;
+        let [link, bundler] = &calls[..] else {
+            return Err("its linker wrapper runs other jobs than a link and the bundler".into());
+        };
+        let ids = joined(bundler, "-targets=").unwrap_or_default();
+        let host_id = ids.strip_suffix(&format!(",hip-amdgcn-amd-amdhsa--{gpu}"));
+        let host_id = host_id.filter(|_| bundler.contains(&"-bundle-align=4096".into()));
+        let common_triple =
+            host.values("-aux-triple").next().map_or(triple.into(), |own| own.to_string_lossy());
+        let mut driver = Self {
+            fat_binary_host_id: host_id.ok_or(format!("its bundle has the ids {ids}"))?.to_owned(),
+            defaults_to_lto: device.joined("-flto=").next().is_some(),
+            has_triple_for_each_gpu: common_triple != *triple,
+            triple: common_triple.into(),
+            packager: packager[0].clone(),
+            link_call: without_files(link, gpu),
+            ..Self::default()
+        };
+        let mut words = driver.lld_words(printed).map_err(|error| format!("{error:#}"))?;
+        let features = words.iter().position(|word| word == "-plugin-opt=-mattr=+xnack");
+        driver.links_with_features = features.map(|at| words.remove(at)).is_some();
+        driver.lld = LldDialect::learn_wrapped(words, gpu)?;
+        Ok(driver)
+    }
+
+    /// The arguments that lld would get from the wrapper's call in `printed`.
+    pub(super) fn lld_words(&self, printed: &Printed) -> Result<Vec<OsString>> {
+        let wrapper = printed.command_with(WRAPPER_MARK).context("clang runs no linker wrapper")?;
+        let values = |option: &'static str| {
+            wrapper.iter().filter_map(move |word| word.strip_prefix(option)).map(|value| {
+                match value.split_once("=") {
+                    Some((triple, rest)) if triple.starts_with("amdg") => rest.to_owned(),
+                    _ => value.to_owned(),
+                }
+            })
+        };
+        let mut call = self.link_call[1..].to_vec();
+        call.extend(values("--device-linker=").flat_map(|word| ["-Xlinker".into(), word]));
+        call.extend(values("--device-compiler="));
+        Printed::of(self.link_call[0].as_ref(), &call)?
+            .lld_words()
+            .context("its device link does not run lld")
+    }
+}
+
+/// The commands that the wrapper would run for one GPU. It prints them with blanks unquoted, so every
+/// file gets a relative name.
+fn dry_run(wrapper: &[OsString], gpu: &str, triple: &str, scratch: &Path) -> Result<Vec<Vec<OsString>>> {
+    let image = Image { extension: "o", strings: vec![("arch", gpu), ("triple", triple)], content: b"none" };
+    package::write(&mut std::fs::File::create(scratch.join("probe"))?, 1, &[image])?;
+    let kept = wrapper
+        .iter()
+        .filter(|word| word.starts_with("--host-triple=") || word.starts_with("--linker-path="));
+    let mut command = Command::new(&wrapper[0]);
+    command.args(kept).args([WRAPPER_MARK, "--dry-run", "-o", "out", "probe"]);
+    let output = capture(command.current_dir(scratch).env("TMPDIR", "."))?;
+    let call = |line: &[u8]| {
+        let (program, rest) = line.strip_prefix(b" \"")?.split_once_str("\" ")?;
+        Some([program].into_iter().chain(rest.fields()).map(os).collect())
+    };
+    Ok(output.stderr.lines().filter_map(call).collect())
+}
+
+/// The call with no input or output of its own, and with a feature that shows whether lld gets it.
+fn without_files(call: &[OsString], gpu: &str) -> Vec<OsString> {
+    let (mut words, mut rest) = (vec![call[0].clone()], call[1..].iter());
+    while let Some(word) = rest.next() {
+        match word.to_str() {
+            Some("-o" | "-dumpdir") => drop(rest.next()),
+            _ if word.contains("probe-") => {}
+            _ if word.starts_with("-mcpu=") && crate::gpu::processor(gpu).is_some_and(|row| row.xnack) => {
+                words.push(format!("-mcpu={gpu}:xnack+").into());
+            }
+            _ => words.push(word.clone()),
+        }
+    }
+    [words, os_words(&["/dev/null"])].concat()
+}
