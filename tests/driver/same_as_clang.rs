@@ -1,49 +1,119 @@
 //! Each line is built by clang and by hipdrv, and both must write the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::process::Command;
 
-use object::{Object, ObjectKind, ObjectSection, ObjectSymbol};
+use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationTarget};
 
 use crate::support::{BARE, KERNEL, Project, Run, clang_major, rocm_flags};
 
 type Files = BTreeMap<String, Vec<u8>>;
 
-/// What `command` writes and prints. The project is left as it was.
-fn written(project: &Project, command: &mut Command) -> Files {
+struct Built {
+    code: Option<i32>,
+    messages: BTreeSet<String>,
+    /// With what it printed.
+    files: Files,
+}
+
+/// Runs `command`, and leaves the project as it was.
+fn built(project: &Project, command: &mut Command) -> Built {
     let before = project.files();
-    let mut files = Files::from([("standard output".to_owned(), command.ok().stdout_bytes)]);
+    let outcome = command.outcome();
+    let mut files = Files::from([("standard output".to_owned(), outcome.stdout_bytes)]);
     for name in project.files().into_iter().filter(|name| !before.contains(name)) {
         files.insert(name.clone(), project.read(&name));
         fs::remove_file(project.path(name)).unwrap();
     }
+    Built { code: outcome.code, messages: messages(&outcome.stderr), files }
+}
+
+#[track_caller]
+fn written(project: &Project, command: &mut Command) -> Files {
+    let Built { code, messages, files } = built(project, command);
+    assert_eq!(code, Some(0), "{command:?}: {messages:?}");
     files
 }
 
-/// A host object by its sections, symbols and relocations; a program by its fat binary; the rest by bytes.
-fn facts(data: &[u8]) -> BTreeMap<String, blake3::Hash> {
-    let host =
-        object::File::parse(data).ok().filter(|file| file.architecture() != object::Architecture::Unknown);
-    let Some(file) = host else { return [("bytes".to_owned(), blake3::hash(data))].into() };
-    let is_object = file.kind() == ObjectKind::Relocatable;
+/// Each diagnostic once, since hipdrv merges those that sides repeat. Each driver has its own name, and
+/// its own words for which job failed.
+fn messages(stderr: &str) -> BTreeSet<String> {
+    let diagnostic = |line: &str| {
+        let start =
+            ["warning: ", "error: ", "remark: ", "note: "].iter().filter_map(|kind| line.find(kind)).min()?;
+        let (place, text) = line.split_at(start);
+        let is_driver = place.contains("clang") || place.contains("hipdrv");
+        let is_summary = is_driver && (text.contains(" failed") || text.starts_with("note: "));
+        (!is_summary).then(|| if is_driver || place.contains("lld") { text } else { line }.to_owned())
+    };
+    // Clang 15's own faults: it makes the stack executable, and calls unused an option that it uses.
+    let is_fault = |line: &str| {
+        clang_major() == 15 && ["GNU-stack", "'-Xoffload-linker"].iter().any(|part| line.contains(part))
+    };
+    stderr.lines().filter(|line| !is_fault(line)).filter_map(diagnostic).collect()
+}
+
+/// Files are compared by their bytes, but for two kinds. An object that got its GPU code afterwards has
+/// that at another place in the file, and so is compared by all but places. A program with `-fgpu-rdc`
+/// code has an object of hipdrv's making in it, and is compared by its fat binary and what it exports.
+fn facts(data: &[u8], is_rdc: bool) -> BTreeMap<String, String> {
+    let hash = |bytes: &[u8]| blake3::hash(bytes).to_string();
+    let has_gpu_code = |file: &object::File| {
+        let names = [".hip_fatbin", ".llvm.offloading", "__CLANG_OFFLOAD_BUNDLE__"];
+        file.sections().any(|section| names.iter().any(|name| section.name().unwrap().starts_with(name)))
+    };
+    let file = object::File::parse(data).ok().filter(has_gpu_code);
+    let Some(file) = file.filter(|file| is_rdc || file.kind() == ObjectKind::Relocatable) else {
+        return [("bytes".to_owned(), hash(data))].into();
+    };
     let mut facts = BTreeMap::new();
-    for section in file.sections() {
+    let mut add = |name: &str, fact: String| {
+        let key = (0..).map(|count| format!("{name} {count}")).find(|key| !facts.contains_key(key)).unwrap();
+        facts.insert(key, fact);
+    };
+    if file.kind() != ObjectKind::Relocatable {
+        add(".hip_fatbin", hash(file.section_by_name(".hip_fatbin").unwrap().data().unwrap()));
+        let names = file.dynamic_symbols().map(|symbol| (symbol.name().unwrap(), symbol.is_undefined()));
+        names.for_each(|(name, is_undefined)| add(name, is_undefined.to_string()));
+        return facts;
+    }
+    let place = |symbol: &object::Symbol| {
+        let section = symbol.section_index().map(|index| file.section_by_index(index).unwrap());
+        format!("{} in {:?}", symbol.name().unwrap(), section.as_ref().map(|section| section.name().unwrap()))
+    };
+    for section in file.sections().filter(|section| section.kind() != object::SectionKind::Metadata) {
         let name = section.name().unwrap();
-        if name == ".hip_fatbin" || is_object && section.kind() != object::SectionKind::Metadata {
-            let relocations: Vec<_> =
-                section.relocations().map(|(at, to)| (at, to.flags(), to.addend())).collect();
-            let shape = format!("{:?} {} {relocations:?}", section.flags(), section.align());
-            let key =
-                (0..).map(|count| format!("{name} {count}")).find(|key| !facts.contains_key(key)).unwrap();
-            facts.insert(key, blake3::hash(&[shape.as_bytes(), section.data().unwrap()].concat()));
+        add(
+            name,
+            format!(
+                "{:?} {} {} {}",
+                section.flags(),
+                section.align(),
+                section.size(),
+                hash(section.data().unwrap())
+            ),
+        );
+        for (at, relocation) in section.relocations() {
+            let target = match relocation.target() {
+                RelocationTarget::Symbol(index) => place(&file.symbol_by_index(index).unwrap()),
+                other => format!("{other:?}"),
+            };
+            add(
+                &format!("relocation {name}+{at}"),
+                format!("{:?} {target} {}", relocation.flags(), relocation.addend()),
+            );
         }
     }
-    for symbol in file.symbols().filter(|symbol| is_object && symbol.kind() != object::SymbolKind::Section) {
-        let place = format!("{} {} {:?}", symbol.address(), symbol.size(), symbol.flags());
-        facts.insert(format!("symbol {}", symbol.name().unwrap()), blake3::hash(place.as_bytes()));
+    for symbol in file.symbols().filter(|symbol| symbol.kind() != object::SymbolKind::Section) {
+        add(&place(&symbol), format!("{} {} {:?}", symbol.address(), symbol.size(), symbol.flags()));
     }
     facts
+}
+
+fn differences(ours: &[u8], theirs: &[u8], is_rdc: bool) -> BTreeSet<String> {
+    let (ours, theirs) = (facts(ours, is_rdc), facts(theirs, is_rdc));
+    ours.keys().chain(theirs.keys()).filter(|key| ours.get(*key) != theirs.get(*key)).cloned().collect()
 }
 
 fn project() -> Project {
@@ -54,30 +124,82 @@ fn project() -> Project {
     project
 }
 
+/// Returns the exit code of both.
 #[track_caller]
-fn assert_same_in(project: &Project, words: &str) {
+fn assert_same_in(project: &Project, words: &str) -> Option<i32> {
     let words = format!("-cuid=unit {words}");
     let (theirs, ours) =
-        (written(project, &mut project.clang(&words)), written(project, &mut project.hipdrv(&words)));
-    assert_eq!(ours.keys().collect::<Vec<_>>(), theirs.keys().collect::<Vec<_>>(), "{words}");
-    for (name, data) in &theirs {
-        let (ours, theirs) = (facts(&ours[name]), facts(data));
-        let differ: Vec<_> =
-            ours.keys().chain(theirs.keys()).filter(|key| ours.get(*key) != theirs.get(*key)).collect();
+        (built(project, &mut project.clang(&words)), built(project, &mut project.hipdrv(&words)));
+    assert_eq!((ours.code, &ours.messages), (theirs.code, &theirs.messages), "{words}");
+    assert_eq!(ours.files.keys().collect::<Vec<_>>(), theirs.files.keys().collect::<Vec<_>>(), "{words}");
+    for (name, data) in &theirs.files {
+        let differ = differences(&ours.files[name], data, words.contains("-fgpu-rdc"));
         assert!(differ.is_empty(), "{words}: {name} differs in {differ:?}");
     }
+    ours.code
 }
 
-/// Each of `lines` after `start`. `N: ` before a line gives the first clang that has its options.
+/// Each of `lines` after `start` builds. `N: ` before a line gives the first clang that can, and `N..M: `
+/// also the first that no longer can.
 #[track_caller]
 fn assert_same(start: &str, lines: &[&str]) {
     let project = project();
     for line in lines {
-        let (since, line) =
-            line.split_once(": ").map_or((0, *line), |(since, line)| (since.parse().unwrap(), line));
-        if clang_major() >= since {
-            assert_same_in(&project, &format!("{BARE} {start} {line}"));
+        let (versions, line) = line.split_once(": ").unwrap_or(("0", line));
+        let (since, until) = versions.split_once("..").unwrap_or((versions, "99"));
+        if (since.parse().unwrap()..until.parse().unwrap()).contains(&clang_major()) {
+            assert_eq!(assert_same_in(&project, &format!("{BARE} {start} {line}")), Some(0), "{line}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn the_comparison_sees_what_a_relocation_points_to() {
+    let project = project();
+    let objects = ["one(); two();", "two(); one();"].map(|calls| {
+        project.write("k.hip", format!("{KERNEL}void one(), two(); void both() {{ {calls} }}"));
+        written(&project, &mut project.bare_clang("-cuid=unit -c k.hip")).remove("k.o").unwrap()
+    });
+    let differ = differences(&objects[0], &objects[1], false);
+    assert_eq!(differ.iter().filter(|key| key.starts_with("relocation .text")).count(), 2, "{differ:?}");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn warnings_errors_and_the_exit_status() {
+    let project = project();
+    let on_device = |text: &str| format!("\n#ifdef __HIP_DEVICE_COMPILE__\n{text}\n#endif");
+    let cases = [
+        ("int unused(int x) { int y; return x; }".to_owned(), "-c -Wall", 0),
+        ("int unused(int x) { int y; return x; }".to_owned(), "-c -Wall -Werror", 1),
+        (on_device("#warning on a GPU"), "-c", 0),
+        (on_device("#error on a GPU"), "-c", 1),
+        (on_device("#error on a GPU"), "-E -o k.hipi", 1),
+        ("\n#ifndef __HIP_DEVICE_COMPILE__\n#error on the host\n#endif".to_owned(), "-c -fgpu-rdc", 1),
+        ("__global__ void calls_host() { on_host(1); }".to_owned(), "-c", 1),
+        ("__device__ int missing(); __global__ void calls(int* p) { *p = missing(); }".to_owned(), "-c", 1),
+        (String::new(), "-c -Wl,--as-needed", 0),
+        (String::new(), "-c -Wl,--as-needed -Werror", 1),
+    ];
+    for (text, options, code) in cases {
+        project.write("k.hip", format!("{KERNEL}{text}\n"));
+        let words = format!("{BARE} --offload-arch=gfx906 k.hip {options}");
+        assert!(!built(&project, &mut project.clang(&words)).messages.is_empty(), "{text}");
+        assert_eq!(assert_same_in(&project, &words), Some(code), "{text}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn each_offload_driver_that_the_clang_has() {
+    let lines =
+        ["-c", "-c -O3 -g", "-c -foffload-lto=thin", "-c -fgpu-rdc", "-S", "-E", "-fgpu-rdc -fPIC -shared"];
+    if clang_major() >= 22 {
+        assert_same("k.hip --offload-arch=gfx90a:xnack+ --offload-arch=gfx1030 --offload-new-driver", &lines);
+    }
+    if clang_major() < 24 {
+        assert_same("k.hip --offload-arch=gfx906 --no-offload-new-driver", &lines[..4]);
     }
 }
 
@@ -86,7 +208,8 @@ fn assert_same(start: &str, lines: &[&str]) {
 fn with_hips_own_headers_and_device_libraries() {
     let project = project();
     project.write("saxpy.hip", include_str!("../../fixtures/saxpy.hip"));
-    assert_same_in(&project, &format!("{} -O3 -c saxpy.hip --offload-arch=gfx90a:xnack+", rocm_flags()));
+    let words = format!("{} -O3 -c saxpy.hip --offload-arch=gfx90a:xnack+", rocm_flags());
+    assert_eq!(assert_same_in(&project, &words), Some(0));
 }
 
 #[test]
@@ -112,11 +235,12 @@ fn code_generation_options() {
     let lines = [
         "-g",
         "-g -gz -O2 -fPIC -ffunction-sections -fdata-sections",
-        "-g -gsplit-dwarf -o out/k.o",
+        // From 23 on, clang names the GPU's file after a temporary one.
+        "0..23: -g -gsplit-dwarf -o out/k.o",
         // Clang 21 tries to instrument the GPUs too, and fails.
         if clang_major() >= 21 { "-Xarch_host --coverage -o out/k.o" } else { "--coverage -o out/k.o" },
         "-fsanitize=address",
-        "-fsanitize=undefined",
+        "0..23: -fsanitize=undefined",
         "-fopenmp",
         "-flto",
         "-foffload-lto -O2",
@@ -132,7 +256,7 @@ fn phases_and_sides() {
     let lines = [
         "-E",
         "-S",
-        "-S -emit-llvm -o -",
+        "0..23: -S -emit-llvm -o -",
         "-c -emit-llvm",
         "-fsyntax-only",
         "-c --cuda-host-only",
@@ -155,7 +279,7 @@ fn phases_and_sides() {
 fn several_inputs_and_links() {
     let lines = [
         "-c k.hip b.hip main.cpp -x c c.c",
-        "k.hip main.cpp -x c c.c -lm --hip-link -o prog",
+        "k.hip main.cpp -x c c.c -lm --hip-link --rocm-path=/usr -lamdhip64 -o prog",
         "k.hip -fPIC -shared -o libk.so",
     ];
     assert_same("--offload-arch=gfx906", &lines);
@@ -173,7 +297,8 @@ fn link_time_code_generation_gets_clangs_options() {
 fn preprocessed_hip_keeps_its_code_for_a_gpu_that_is_not_the_default() {
     let project = project();
     project.bare_hipdrv("--offload-arch=gfx1030 -E k.hip -o k.hipi").ok();
-    assert_same_in(&project, "-nogpulib --offload-arch=gfx1030 -c -x hip-cpp-output k.hipi");
+    let words = "-nogpulib --offload-arch=gfx1030 -c -x hip-cpp-output k.hipi";
+    assert_eq!(assert_same_in(&project, words), Some(0));
 }
 
 #[test]
@@ -186,16 +311,25 @@ fn saved_temporary_files_have_clangs_names() {
         "-c -save-temps --cuda-device-only",
         "-S -save-temps=cwd",
         "-c -save-temps -fgpu-rdc",
-        "-save-temps main.cpp --hip-link -o prog",
-        "-save-temps -fgpu-rdc b.hip main.cpp --hip-link -o prog",
+        "-save-temps main.cpp --hip-link -lamdhip64 -o prog",
+        "-save-temps -fgpu-rdc b.hip main.cpp --hip-link -lamdhip64 -o prog",
     ];
     for line in lines {
         let words = format!("k.hip --offload-arch=gfx900 --offload-arch=gfx906:xnack+ {line}");
         let ours = written(&project, &mut project.bare_hipdrv(&words));
         let theirs = written(&project, &mut project.bare_clang(&words));
         // The assembly that wraps an rdc link's fat binary has no counterpart: hipdrv writes the object itself.
+        // The linker wrapper saves in the current folder whatever the line says, and the new driver
+        // names a C++ source's files as it does a HIP source's.
+        let is_kept = |name: &str| {
+            ours.contains_key(name)
+                || clang_major() >= 23
+                    && [format!("out/{name}"), name.replace("main-host-x86_64-pc-linux-gnu", "main")]
+                        .iter()
+                        .any(|own| ours.contains_key(own))
+        };
         let missing: Vec<_> =
-            theirs.keys().filter(|name| !ours.contains_key(*name) && !name.ends_with(".mcin")).collect();
+            theirs.keys().filter(|name| !is_kept(name) && !name.ends_with(".mcin")).collect();
         assert!(missing.is_empty(), "{line}: {missing:?} are not among {:?}", ours.keys());
     }
 }
@@ -210,12 +344,12 @@ fn the_printed_commands_make_the_same_files_in_a_shell() {
     let lines = [
         "-c k.hip --offload-arch=gfx900 -MD -MP -g -gsplit-dwarf -MJ k.json",
         r#"-c "odd \`name\` \$HOME \"it's\".hip" '-DTEXT="a\b `c` $d"'"#,
-        "k.hip main.cpp -o prog",
+        "k.hip main.cpp -lamdhip64 -o prog",
         "k.hip -E",
         "k.hip -M",
         "k.hip -c -o -",
         "k.hip -c -fgpu-rdc",
-        "k.hip main.cpp -fgpu-rdc -L. -lb",
+        "k.hip main.cpp -fgpu-rdc -L. -lb -lamdhip64",
         "k.hip --emit-static-lib -o libk.a",
         "k.hip --genco -o k.hsaco",
     ];
