@@ -171,9 +171,12 @@ fn a_guessed_language_covers_one_file() {
     );
     assert_eq!(hipcc(&project, &format!("{BARE} -Werror -std=c++17 -c c.c k.hip")).ok().stderr, "");
     project.command("ar", "rcs libk.a k.o").ok();
-    assert_eq!(hipcc(&project, &format!("{BARE} -Werror m.cpp c.o libk.a")).ok().stderr, "");
+    assert_eq!(hipcc(&project, &format!("{BARE} -Werror m.cpp c.o libk.a -lamdhip64")).ok().stderr, "");
     project.command(project.path("a.out"), "").exits(22);
-    assert_eq!(hipcc(&project, &format!("{BARE} -Werror c.c m.cpp k.hip -o mixed")).ok().stderr, "");
+    assert_eq!(
+        hipcc(&project, &format!("{BARE} -Werror c.c m.cpp k.hip -lamdhip64 -o mixed")).ok().stderr,
+        ""
+    );
     project.command(project.path("mixed"), "").exits(22);
 }
 

@@ -122,7 +122,7 @@ fn an_option_is_called_unused_only_if_no_side_uses_it() {
         compile("-Werror -mcumode -fgpu-flush-denormals-to-zero -fstack-clash-protection").ok().stderr,
         ""
     );
-    assert_eq!(compile("-lm").ok().stderr.matches("unused [-Wunused-command-line-argument]").count(), 1);
+    assert_eq!(compile("-lm").ok().stderr.matches("[-Wunused-command-line-argument]").count(), 1);
     assert_contains(&compile("-Werror -lm -o never.o").fails().stderr, &["error", "-lm", "unused"]);
     assert!(!project.path("never.o").exists());
 }
@@ -154,7 +154,7 @@ fn a_line_that_goes_to_clang_whole_works_as_it_does_there() {
     project.write("k.s", "s_endpgm\n").write("k.cu", KERNEL.replace("__global__", "__device__"));
     let mut lines = vec![
         "-x assembler --target=amdgcn-amd-amdhsa -mcpu=gfx906 -c k.s",
-        "k.cu --cuda-device-only --offload-arch=sm_70 -cuid=unit -S",
+        "k.cu --cuda-device-only --offload-arch=sm_70 -cuid=unit -S -emit-llvm",
     ];
     lines.extend(
         (19..22)

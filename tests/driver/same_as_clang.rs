@@ -51,7 +51,12 @@ fn messages(stderr: &str) -> BTreeSet<String> {
     let is_fault = |line: &str| {
         clang_major() == 15 && ["GNU-stack", "'-Xoffload-linker"].iter().any(|part| line.contains(part))
     };
-    stderr.lines().filter(|line| !is_fault(line)).filter_map(diagnostic).collect()
+    // Clang 24 also judges options against a GPU of no kind.
+    stderr
+        .lines()
+        .filter(|line| !is_fault(line) && !line.contains("processor 'amdgpu'"))
+        .filter_map(diagnostic)
+        .collect()
 }
 
 /// Files are compared by their bytes, but for two kinds. An object that got its GPU code afterwards has

@@ -55,7 +55,10 @@ fn each_side_writes_its_own_report_beside_the_output() {
     for (option, extension) in reports {
         let project = Project::new();
         project.write("out/named.o", "").bare_hipdrv(&format!("{COMPILE} -c -o out/named.o {option}")).ok();
-        let sides = ["-hip-amdgcn-amd-amdhsa-gfx900", "-hip-amdgcn-amd-amdhsa-gfx906", ""];
+        let sides = match clang_major() {
+            ..24 => ["-hip-amdgcn-amd-amdhsa-gfx900", "-hip-amdgcn-amd-amdhsa-gfx906", ""],
+            _ => ["-hip-amdgpu9.00-amd-amdhsa-gfx900", "-hip-amdgpu9.06-amd-amdhsa-gfx906", ""],
+        };
         let mut expected = sides.map(|side| format!("out/named{side}.{extension}")).to_vec();
         // Under the new driver the links run the back end, and lld reports no stack usage.
         expected.drain(..if clang_major() >= 23 && extension == "su" { 2 } else { 0 });
