@@ -3,15 +3,18 @@
 mod args;
 mod cache;
 mod commands;
+mod deps;
+mod diagnostics;
+mod exec;
 mod formats;
 #[cfg(test)]
 mod fuzz;
 mod gpu;
 mod inputs;
 mod plan;
-mod remote;
 mod run;
 mod steps;
+mod strategy;
 mod sys;
 mod text;
 mod toolchain;

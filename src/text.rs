@@ -20,6 +20,10 @@ pub fn os(bytes: &[u8]) -> OsString {
     OsStr::from_bytes(bytes).to_owned()
 }
 
+pub fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
 pub fn os_words(words: &[&str]) -> Vec<OsString> {
     words.iter().map(OsString::from).collect()
 }

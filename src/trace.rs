@@ -13,10 +13,10 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
-use crate::cache::Served;
+use crate::exec::Finished;
 use crate::plan::{Kind, Side};
+use crate::strategy::Served;
 use crate::sys::env::Env;
-use crate::sys::process::Exit;
 
 const SUFFIX: &str = ".jobs.jsonl";
 
@@ -87,16 +87,6 @@ pub enum CauseKind {
     NoCluster,
 }
 
-/// A job that has just ended.
-pub struct Finished<'a> {
-    pub source: &'a Path,
-    pub side: &'a Side,
-    pub kind: Kind,
-    pub started: SystemTime,
-    pub exit: &'a Exit,
-    pub served: &'a Served,
-}
-
 pub struct Trace {
     file: File,
     current_folder: PathBuf,
@@ -126,39 +116,40 @@ impl Trace {
         Ok(Some(Self { file, current_folder: env.current_folder()? }))
     }
 
-    pub fn record(&self, job: Finished) {
+    pub fn record_of(
+        &self,
+        source: &Path,
+        side: &Side,
+        kind: Kind,
+        finished: &Finished,
+        served: Served,
+    ) -> Record {
         let micros = |time: Duration| time.as_micros() as u64;
-        let end = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        let source: PathBuf = self.current_folder.join(job.source).components().collect();
-        let (served, saved) = match *job.served {
-            Served::Ran => ("ran", Duration::ZERO),
-            Served::Hit { saved } => ("hit", saved),
-            Served::StoppedEarly { saved } => ("stopped-early", saved),
-            Served::Remote => ("remote", Duration::ZERO),
-            Served::RemoteHit => ("remote-hit", Duration::ZERO),
-            Served::FellBack => ("fallback", Duration::ZERO),
-            Served::Bypassed => ("bypassed", Duration::ZERO),
-        };
-        let record = Record {
+        let start = micros(finished.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+        let source: PathBuf = self.current_folder.join(source).components().collect();
+        Record {
             source: source.display().to_string(),
-            side: job.side.to_string(),
-            kind: job.kind,
-            start: end.saturating_sub(micros(job.started.elapsed().unwrap_or_default())),
-            end,
-            peak_memory: job.exit.peak_memory,
-            failed: !job.exit.status.success(),
-            served: served.into(),
-            saved: micros(saved),
-            cpu: micros(job.exit.cpu_time),
+            side: side.to_string(),
+            kind,
+            start,
+            end: start + micros(finished.time),
+            peak_memory: finished.exit.peak_memory,
+            failed: !finished.succeeded(),
+            served: served.name().into(),
+            saved: 0,
+            cpu: micros(finished.exit.cpu_time),
             purpose: None,
             number: 0,
             after: Vec::new(),
             miss: None,
             fallbacks: Vec::new(),
             process: 0,
-        };
+        }
+    }
+
+    pub fn add(&self, record: &Record) {
         // A full disk costs a record, not the build. One write keeps the lines of threads apart.
-        if let Ok(line) = serde_json::to_string(&record) {
+        if let Ok(line) = serde_json::to_string(record) {
             let _ = (&self.file).write_all((line + "\n").as_bytes());
         }
     }

@@ -1,8 +1,9 @@
 //! The variables that set the cache, and those that change what clang makes.
 
+use std::ffi::OsString;
+
 use anyhow::{Context, Result};
 
-use crate::sys::disk::entry::{Digest, digest_of};
 use crate::sys::env::Env;
 
 const DEFAULT_SIZE: u64 = 5_000_000_000;
@@ -15,10 +16,12 @@ const CLANG_VARIABLES: &str = "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH OBJC_INCL
 
 pub struct Settings {
     pub max_size: u64,
-    pub explains: bool,
+    /// The share of shortcuts that are checked against a plain job, from 0 to 1.
+    pub verified_share: f64,
     /// Why headers are not reused, if they are not.
     pub no_header_reuse: Option<&'static str>,
-    pub variables: Digest,
+    /// Those that are set of the variables that clang reads.
+    pub variables: Vec<(String, OsString)>,
 }
 
 impl Settings {
@@ -36,13 +39,22 @@ impl Settings {
         ];
         Ok(Self {
             max_size,
-            explains: env.switch("HIPDRV_EXPLAIN", false)?,
+            verified_share: verified_share(env)?,
             no_header_reuse: reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason)),
-            variables: digest_of(
-                &CLANG_VARIABLES.split_ascii_whitespace().map(|name| env.get(name)).collect::<Vec<_>>(),
-            ),
+            variables: CLANG_VARIABLES
+                .split_ascii_whitespace()
+                .filter_map(|name| Some((name.into(), env.get(name)?.into())))
+                .collect(),
         })
     }
+}
+
+fn verified_share(env: &Env) -> Result<f64> {
+    let text = env.text("HIPDRV_VERIFY").unwrap_or_default();
+    let share = env.switch("HIPDRV_VERIFY", false).ok().map(f64::from).or(text.parse().ok());
+    share.filter(|share| (0.0..=1.0).contains(share)).with_context(|| {
+        format!("HIPDRV_VERIFY is '{text}'\n  help: give 1 to check every shortcut, or a share such as 0.02")
+    })
 }
 
 /// Bytes, with k, M, G or T for powers of 1000, and Ki, Mi, Gi or Ti for those of 1024.

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{json, table};
 use crate::cache::counters::{self, Counters};
-use crate::cache::{self, Settings, Store};
+use crate::cache::{self, LocalStore, Settings};
 use crate::sys::env::Env;
 
 /// Show, trim or clear the cache
@@ -44,6 +44,9 @@ struct Stats {
     hits: u64,
     misses: u64,
     stopped_early: u64,
+    twins: u64,
+    verified: u64,
+    differed: u64,
     hits_by_job: Counters,
     misses_by_job: Counters,
     bypassed: Counters,
@@ -61,7 +64,7 @@ pub fn run(args: Args, env: &Env) -> Result<ExitCode> {
     let folder =
         env.cache_folder().context("there is no cache folder\n  help: set HIPDRV_CACHE_DIR or HOME")?;
     let open =
-        || Store::open(&folder).with_context(|| format!("cannot use the cache in {}", folder.display()));
+        || LocalStore::open(&folder).with_context(|| format!("cannot use the cache in {}", folder.display()));
     let out = &mut io::stdout().lock();
     match args.action {
         Action::Path => out.write_all(&[folder.as_os_str().as_encoded_bytes(), b"\n"].concat())?,
@@ -92,7 +95,7 @@ fn megabytes(bytes: u64) -> String {
 }
 
 impl Stats {
-    fn of(store: &Store, path: String, max_bytes: u64) -> Self {
+    fn of(store: &LocalStore, path: String, max_bytes: u64) -> Self {
         let all = counters::update(&store.root, |_| {}).unwrap_or_else(|_| counters::read(&store.root));
         let one = |name: &str| all.get(name).copied().unwrap_or(0);
         let group = |prefix: &str| -> Counters {
@@ -106,6 +109,9 @@ impl Stats {
             hits: hits_by_job.values().sum(),
             misses: misses_by_job.values().sum(),
             stopped_early: one("stopped_early"),
+            twins: one("twins"),
+            verified: one("verified"),
+            differed: one("differed"),
             hits_by_job,
             misses_by_job,
             bypassed: group("bypassed."),
@@ -142,13 +148,17 @@ impl Stats {
         let none = Counters::new();
         add("hits", self.hits, &self.hits_by_job);
         add("misses", self.misses, &self.misses_by_job);
-        add("stopped early", self.stopped_early, &none);
+        add("back ends skipped", self.stopped_early, &none);
+        add("made from a twin GPU's", self.twins, &none);
         add("not cached", self.bypassed.values().sum(), &self.bypassed);
         if self.remote.values().any(|&count| count > 0) {
             add("meant for a cluster", self.remote.values().sum(), &self.remote);
         }
         add("headers precompiled", self.headers_built, &none);
         add("compiles that reused headers", self.headers_reused, &none);
+        if self.verified > 0 {
+            add("shortcuts verified", self.verified, &[("differed".into(), self.differed)].into());
+        }
         add("seconds of jobs saved", self.seconds_saved as u64, &none);
         table::print(out, &["WHAT", "COUNT"], &rows)
     }

@@ -27,7 +27,7 @@ const OPTIONS: [(&str, &str, &str); 6] = [
     ("--hipdrv-print=", "FORMS", "Change -###: any of json, stable and cc1"),
 ];
 
-const VARIABLES: [(&str, &str); 13] = [
+const VARIABLES: [(&str, &str); 14] = [
     ("ROCM_PATH, HIP_PATH", "The ROCm to use"),
     ("HIP_CLANG_PATH", "The folder of the clang to use"),
     ("HIPDRV_AS=hipcc", "Take hipcc's defaults, as under a link of that name"),
@@ -38,7 +38,8 @@ const VARIABLES: [(&str, &str); 13] = [
     ("HIPDRV_CACHE_BASE_DIR=DIR", "Share results between checkouts, each in its DIR"),
     ("HIPDRV_REMOTE=ADDRESS", "Compile on a cluster, with HIPDRV_REMOTE_OPTIONS"),
     ("HIPDRV_REMOTE_JOBS=N", "Jobs there at once, each for HIPDRV_REMOTE_TIMEOUT"),
-    ("HIPDRV_PCH=off", "Do not precompile the toolchain's headers"),
+    ("HIPDRV_PCH=off", "Do not precompile the headers that sources share"),
+    ("HIPDRV_VERIFY=SHARE", "Check this share of shortcuts (1 is all) against plain jobs"),
     ("HIPDRV_EXPLAIN=1", "Say why each job did or did not run"),
     ("HIPDRV_TRACE=DIR", "Record every job, for 'hipdrv report DIR'"),
 ];

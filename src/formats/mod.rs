@@ -14,15 +14,19 @@ pub mod embed;
 mod error;
 pub mod fatbin_object;
 mod inflate;
+pub mod ir;
 pub mod kernel_metadata;
 pub mod kpack;
 mod msgpack;
 #[cfg(test)]
 mod mutation;
 mod offload_binary;
+pub mod outline;
 pub mod package;
+pub mod preprocessed;
 pub mod quoting;
 pub mod rdc_object;
+pub mod retarget;
 #[cfg(test)]
 pub mod samples;
 pub mod scan;

@@ -25,7 +25,7 @@ pub(crate) use job::args;
 pub use job::{
     Action, Arg, Command, Compile, Depfile, FileId, Job, Kind, Place, Plan, Side, Unused, for_front_end,
 };
-pub use reuse::{Bypass, HeaderSetting, Reuse};
+pub use reuse::{Bypass, DriverSearch, HeaderSetting, Reuse};
 
 use crate::args::{Gpu, Invocation};
 use crate::inputs::LinkInputs;

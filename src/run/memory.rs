@@ -1,12 +1,48 @@
 //! How many compilers the free memory allows.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::Path;
+use std::sync::OnceLock;
+
+use super::pool::Pool;
+use crate::sys::env::Env;
 
 /// A heavy HIP compile takes about this much; with less to spare, no job is added.
 const FOR_A_NEW_JOB: u64 = 2 << 30;
 /// A job that has just started holds little yet, so each running one is given room to grow.
 const FOR_GROWTH: u64 = 512 << 20;
+
+/// Reservations count in these. Jobs of under two need none.
+const UNIT: u64 = 256 << 20;
+/// No process group has this number.
+const POOL: u32 = u32::MAX - 1;
+
+/// The machine's memory, shared out among the heavy jobs of all of a user's hipdrv processes.
+pub struct Reservations {
+    pool: Option<Pool>,
+    units: OnceLock<u64>,
+}
+
+impl Reservations {
+    pub fn open(env: &Env) -> Self {
+        Self { pool: Pool::open(env, POOL, usize::MAX), units: OnceLock::new() }
+    }
+
+    #[cfg(test)]
+    pub fn in_file(file: std::path::PathBuf, bytes: u64) -> Self {
+        Self { pool: Some(Pool::in_file(file, usize::MAX)), units: (bytes / UNIT).into() }
+    }
+
+    /// None while other jobs hold too much. A job that is larger than the machine gets all of it.
+    pub fn try_reserve(&self, bytes: u64) -> Option<Option<File>> {
+        let Some(pool) = self.pool.as_ref().filter(|_| bytes >= 2 * UNIT) else { return Some(None) };
+        // A tenth is left for all else.
+        let of_machine =
+            || memory(Path::new("/"), false).map_or(u64::MAX, |bytes| (bytes / 10 * 9 / UNIT).max(1));
+        let units = *self.units.get_or_init(of_machine);
+        pool.try_take(bytes.div_ceil(UNIT).min(units), units).map_or(Some(None), |held| held.map(Some))
+    }
+}
 
 /// How many jobs may be running, in all processes together, once one more has started.
 pub fn affordable_jobs() -> u64 {
@@ -15,18 +51,22 @@ pub fn affordable_jobs() -> u64 {
 
 fn affordable_under(root: &Path) -> u64 {
     let jobs = |spare: u64| spare.checked_sub(FOR_A_NEW_JOB).map_or(0, |rest| 1 + rest / FOR_GROWTH);
-    spare_memory(root).map_or(u64::MAX, jobs)
+    memory(root, true).map_or(u64::MAX, jobs)
 }
 
-/// The least that the machine and the limits of a container or batch job leave.
-fn spare_memory(root: &Path) -> Option<u64> {
-    let machine = number(&root.join("proc/meminfo"), "MemAvailable:").map(|kib| kib * 1024);
+/// The least that the machine and the limits of a container or batch job allow, or leave spare.
+fn memory(root: &Path, only_spare: bool) -> Option<u64> {
+    let label = if only_spare { "MemAvailable:" } else { "MemTotal:" };
+    let machine = number(&root.join("proc/meminfo"), label).map(|kib| kib * 1024);
     let own_group = field(&root.join("proc/self/cgroup"), "0::/").unwrap_or_default();
-    let groups = Path::new(&own_group).ancestors().filter_map(|group| {
-        let folder = root.join("sys/fs/cgroup").join(group);
-        let limit = number(&folder.join("memory.max"), "")?;
-        Some(limit.saturating_sub(number(&folder.join("memory.stat"), "anon ").unwrap_or(0)))
-    });
+    let groups =
+        Path::new(&own_group).ancestors().filter_map(|group| {
+            let folder = root.join("sys/fs/cgroup").join(group);
+            let limit = number(&folder.join("memory.max"), "")?;
+            Some(limit.saturating_sub(
+                number(&folder.join("memory.stat"), "anon ").filter(|_| only_spare).unwrap_or(0),
+            ))
+        });
     groups.chain(machine).min()
 }
 

@@ -1,5 +1,6 @@
 //! Runs a plan. Knows no HIP option.
 
+mod graph;
 mod memory;
 mod messages;
 mod pool;
@@ -7,33 +8,37 @@ mod scheduler;
 mod slots;
 mod status;
 mod streams;
-mod turn;
 mod workspace;
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 
-pub use messages::without_colour;
-pub use scheduler::run;
-pub use slots::{Jobserver, Limits};
+pub use graph::{Backend, Coroutine, Lane, Node};
+pub use pool::Pool;
+pub use slots::{Jobserver, Limits, cores};
 pub use status::StatusLine;
 pub use streams::say;
 pub use workspace::Workspace;
 
-use crate::plan::{Command, Job};
-use crate::sys::process::{Exit, Launch};
+use crate::plan::{FileId, Job, Plan};
+use crate::sys::process::{Exit, supervisor};
+use messages::Messages;
 
-/// A job, with real paths for its files.
+/// A planned job, with real paths for its files.
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
     pub index: usize,
     pub job: &'a Job,
+    /// The planned jobs that write its inputs.
+    pub after: &'a [usize],
     pub workspace: &'a Workspace,
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
     /// A temporary file of this job's own.
     pub fn private_file(&self, name: &str) -> PathBuf {
         self.workspace.scratch().join(format!("job{}.{name}", self.index))
@@ -47,36 +52,96 @@ impl Task<'_> {
         self.private_file("stderr")
     }
 
-    pub fn launch(&self, command: &Command) -> Launch {
-        let paths = self.workspace.paths();
-        Launch {
-            program: command.program.clone(),
-            args: command.args.iter().map(|arg| arg.resolve(paths)).collect(),
-            variables: Vec::new(),
-            stdin: command.stdin.map(|file| paths[file.0].clone()),
-            stdout: self.stdout(),
-            stderr: self.stderr(),
-        }
+    pub fn path(&self, file: FileId) -> &'a Path {
+        self.workspace.path(file)
     }
 }
 
-pub enum Start {
-    /// It was so little work that it is done.
-    Done,
-    /// It needs a job slot, for about this long.
-    Needs(Duration),
-    /// The same, but it needs the slot only to be prepared, and then one of the cluster's.
-    Remote(Duration),
+/// What a planned job means. Its messages go to the task's `stdout` and `stderr` files.
+pub trait Executor: Sync {
+    fn start<'a>(&'a self, tasks: &'a [Task<'a>], index: usize, node: Node<'a>) -> Coroutine<'a>;
 }
 
-/// What a job means. Its messages go to the task's `stdout` and `stderr` files.
-pub trait Executor: Sync {
-    fn start(&self, task: &Task) -> Result<Start>;
-    fn execute(&self, task: &Task) -> Result<Exit>;
-    /// Returns false if the job cannot go to the cluster.
-    fn prepare(&self, task: &Task) -> bool;
-    /// None if the job has to be executed here after all.
-    fn execute_remotely(&self, task: &Task) -> Option<Exit>;
-    /// What to add to the messages of a job that failed.
-    fn explain_failure(&self, task: &Task, exit: &Exit) -> Option<Vec<u8>>;
+/// How a run shows itself.
+pub struct Reporting<'a> {
+    pub status_line: StatusLine,
+    pub verbose: bool,
+    /// What to add to the messages of a job that failed. It may correct them.
+    pub explain_failure: &'a dyn Fn(&Task, &Exit) -> Option<Vec<u8>>,
+}
+
+struct Progress<'a, 'r> {
+    tasks: &'a [Task<'a>],
+    reporting: Reporting<'r>,
+    messages: Messages<'a>,
+    succeeded: Vec<bool>,
+    status: u8,
+}
+
+/// Returns the exit status.
+pub fn run(
+    plan: &Plan,
+    workspace: &Workspace,
+    executor: &impl Executor,
+    limits: Limits,
+    reporting: Reporting,
+) -> Result<u8> {
+    let jobs = plan.jobs.iter().enumerate();
+    let producer: HashMap<FileId, usize> =
+        jobs.clone().flat_map(|(index, job)| job.outputs.iter().map(move |&file| (file, index))).collect();
+    let producers = |job: &Job| job.inputs.iter().filter_map(|file| producer.get(file).copied()).collect();
+    let after: Vec<Vec<usize>> = plan.jobs.iter().map(producers).collect();
+    let tasks: &Vec<Task> =
+        &jobs.map(|(index, job)| Task { index, job, after: &after[index], workspace }).collect();
+    let messages = Messages::new(plan, reporting.verbose);
+    let mut progress =
+        Progress { tasks, reporting, messages, succeeded: vec![false; tasks.len()], status: 0 };
+    let start = |index, node| executor.start(tasks, index, node);
+    let mut status = scheduler::schedule(&after, start, limits, &mut progress).map(|()| progress.status);
+    let Progress { reporting, mut messages, mut succeeded, .. } = progress;
+    drop(reporting);
+    supervisor::halt_if_dying();
+    messages.flush();
+    if matches!(status, Ok(0)) && messages.report_unused() {
+        succeeded.fill(false);
+        status = Ok(1);
+    }
+    if let (Some(depfile), Ok(0)) = (&plan.linker_depfile, &status)
+        && let Err(error) = workspace.mend_linker_depfile(depfile)
+    {
+        succeeded.fill(false);
+        status = Err(error);
+    }
+    workspace.deliver(plan, |file| producer.get(&file).is_some_and(|&job| succeeded[job]))?;
+    status
+}
+
+impl scheduler::Observer for Progress<'_, '_> {
+    fn ended(&mut self, index: usize, exit: &Exit) -> Result<()> {
+        let task = self.tasks[index];
+        self.succeeded[index] = exit.status.success();
+        let explanation =
+            if exit.status.success() { None } else { (self.reporting.explain_failure)(&task, exit) };
+        self.messages.finished(task)?;
+        if exit.status.success() {
+            return Ok(());
+        }
+        self.messages.flush();
+        explanation.into_iter().for_each(say);
+        if task.workspace.is_full() {
+            say(format!(
+                "hipdrv: error: cannot write to {}: No space left on device\n  help: free some, or set TMPDIR to another folder\n",
+                task.workspace.scratch().display()
+            ));
+        }
+        self.status =
+            exit.status.code().or(exit.status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+        Ok(())
+    }
+
+    fn running(&mut self, running: &[usize]) -> Duration {
+        let done = self.succeeded.iter().filter(|&&succeeded| succeeded).count();
+        let jobs = running.iter().map(|&index| self.tasks[index].job);
+        self.reporting.status_line.update(jobs, done, self.tasks.len())
+    }
 }

@@ -22,16 +22,17 @@ impl Pool {
         let parent = env.path("XDG_RUNTIME_DIR").filter(|folder| folder.is_dir()).unwrap_or("/tmp".into());
         let folder = parent.join(format!("hipdrv-slots-{}", rustix::process::geteuid().as_raw()));
         private_folder(&folder).ok()?;
-        Some(Self {
-            file: folder.join("slots"),
-            first: u64::from(number) << 16,
-            size: size.min(1 << 16) as u64,
-        })
+        Some(Self { first: u64::from(number) << 16, ..Self::in_file(folder.join("slots"), size) })
     }
 
-    /// Takes one of the first `among` slots. It is held until the file is closed.
-    pub fn try_take(&self, among: u64) -> std::io::Result<Option<File>> {
+    pub fn in_file(file: PathBuf, size: usize) -> Self {
+        Self { file, first: 0, size: size.min(1 << 16) as u64 }
+    }
+
+    /// Takes `count` of the first `among` slots, or none. They are held until the file is closed.
+    pub fn try_take(&self, count: u64, among: u64) -> std::io::Result<Option<File>> {
         let file = File::options().create(true).append(true).open(&self.file)?;
+        let mut taken = 0;
         for slot in self.first..self.first + self.size.min(among) {
             let lock = libc::flock {
                 l_type: libc::F_WRLCK as _,
@@ -42,11 +43,14 @@ impl Pool {
             };
             // SAFETY: the call only reads `lock`.
             if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &lock) } == 0 {
-                return Ok(Some(file));
-            }
-            let error = std::io::Error::last_os_error();
-            if error.kind() != std::io::ErrorKind::WouldBlock {
+                taken += 1;
+            } else if let error = std::io::Error::last_os_error()
+                && error.kind() != std::io::ErrorKind::WouldBlock
+            {
                 return Err(error);
+            }
+            if taken == count {
+                return Ok(Some(file));
             }
         }
         Ok(None)

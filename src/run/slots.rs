@@ -4,13 +4,13 @@ use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::memory;
+use super::memory::{self, Reservations};
 use super::pool::Pool;
 use crate::sys::env::Env;
 use crate::sys::process::supervisor;
 
 /// No event says that another process gave a slot back, or that memory came free.
-const POOL_RETRY: Duration = Duration::from_millis(20);
+pub const POOL_RETRY: Duration = Duration::from_millis(20);
 
 pub enum Jobserver {
     None,
@@ -56,24 +56,31 @@ const REMOTE_POOL: u32 = u32::MAX;
 pub struct Limits {
     pub local: Limit,
     pub remote: Limit,
+    pub memory: Reservations,
 }
 
 impl Limits {
     /// `remote` is how many jobs a cluster may have at once, if there is one.
     pub fn choose(asked: Option<usize>, remote: Option<usize>, jobserver: Jobserver, env: &Env) -> Self {
+        let memory = Reservations::open(env);
         let Some(count) = remote else {
-            return Self { local: Limit::choose(asked, jobserver, env), remote: Limit::Fixed(1) };
+            return Self { local: Limit::choose(asked, jobserver, env), remote: Limit::Fixed(1), memory };
         };
         // Make's -j is then sized for the cluster, and would swamp this machine if the cluster failed.
         let of_cores = || Pool::open(env, 0, cores()).map(|pool| Limit::Shared { pool, is_strict: true });
         Self {
             local: asked.map(Limit::Fixed).or_else(of_cores).unwrap_or(Limit::Fixed(1)),
             remote: Pool::open(env, REMOTE_POOL, count).map_or(Limit::Fixed(count), Limit::Remote),
+            memory,
         }
+    }
+
+    pub(super) fn has_jobserver(&self) -> bool {
+        matches!(self.local, Limit::Make(_))
     }
 }
 
-fn cores() -> usize {
+pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
@@ -140,7 +147,7 @@ impl<W: Fn() + Clone + Send + 'static> Slots<W> {
                 while self.held.len() < wanted {
                     let affordable =
                         if is_remote || self.held.is_empty() { u64::MAX } else { memory::affordable_jobs() };
-                    match pool.try_take(affordable) {
+                    match pool.try_take(1, affordable) {
                         Ok(Some(slot)) => self.held.push(slot),
                         Ok(None) => break,
                         Err(_) => return self.held.len().max(1),
@@ -151,9 +158,9 @@ impl<W: Fn() + Clone + Send + 'static> Slots<W> {
         }
     }
 
-    /// How long a scheduler that lacks slots may sleep.
-    pub fn retry_after(&self) -> Option<Duration> {
-        matches!(self.limit, Limit::Shared { .. } | Limit::Remote(_)).then_some(POOL_RETRY)
+    /// Whether other processes hold slots too, and give them back unannounced.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.limit, Limit::Shared { .. } | Limit::Remote(_))
     }
 
     fn borrow(&self, client: &jobserver::Client, wanted: usize) -> usize {

@@ -12,14 +12,15 @@ use clap_lex::OsStrExt as _;
 use super::persona::Persona;
 use super::print::{self, Form};
 use crate::args::{Id, Language, Line, Phase, QUIET_END, QUIET_START, Route};
-use crate::cache::Served;
+use crate::exec::Finished;
 use crate::plan::{Action, Arg, Command, Job, Kind, Plan, Side};
 use crate::run::say;
+use crate::strategy::Served;
 use crate::sys::env::Env;
 use crate::sys::process::{replace_with, run_in_our_place, supervisor};
 use crate::text::{concat_os, os_words};
 use crate::toolchain::{Install, Printed, Toolchain};
-use crate::trace::{Finished, Trace};
+use crate::trace::Trace;
 
 pub struct HandOver<'a> {
     persona: &'a Persona,
@@ -123,8 +124,8 @@ impl<'a> HandOver<'a> {
             let started = SystemTime::now();
             // What cannot be started in this way is left to `replace_with`, which knows more ways.
             if let Ok(exit) = run_in_our_place(clang, &words) {
-                let (side, kind, served) = (&Side::Host, self.kind(), &Served::Bypassed);
-                trace.record(Finished { source, side, kind, started, exit: &exit, served });
+                let finished = Finished::since(started, exit);
+                trace.add(&trace.record_of(source, &Side::Host, self.kind(), &finished, Served::Bypassed));
                 if let Some(signal) = exit.status.signal() {
                     supervisor::die_by(signal);
                 }

@@ -3,7 +3,6 @@
 mod as_hipcc;
 mod configuration;
 mod device_code;
-mod executor;
 mod failure;
 mod hand_over;
 mod machine;

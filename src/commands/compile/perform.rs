@@ -7,11 +7,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 use super::machine::Machine;
-use super::{executor, print};
-use crate::args::{Id, Invocation, Line};
+use super::{failure, print};
+use crate::args::{Id, Invocation, Language, Line};
+use crate::exec::cluster::Cluster;
 use crate::inputs::LinkInputs;
 use crate::plan::{Place, Plan};
-use crate::run::{self, Jobserver, Limits, StatusLine, Workspace, say};
+use crate::run::{self, Jobserver, Limits, Reporting, StatusLine, Workspace, say};
+use crate::strategy::Build;
 use crate::sys::env::Env;
 
 pub fn perform(
@@ -26,15 +28,30 @@ pub fn perform(
         print::plan(plan, line, &toolchain.install, &env.current_folder()?, env)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let executor = executor::Jobs::new(plan, invocation, toolchain, env)?;
+    let verbose = line.options().has(Id::Verbose);
+    let build = Build::new(plan, toolchain, env, subject(invocation), verbose.then(print::own_path))?;
     let run_jobs = || {
         let workspace = Workspace::create(plan, &env.temporary_folder())?;
-        let limits = Limits::choose(asked_jobs, executor.remote_jobs(), jobserver, env);
-        run::run(plan, &workspace, &executor, limits, StatusLine::new(env), line.options().has(Id::Verbose))
+        let limits = Limits::choose(asked_jobs, build.cluster.as_ref().map(Cluster::jobs), jobserver, env);
+        let explain_failure = &|task: &run::Task, exit: &_| failure::explain(task, exit, invocation);
+        run::run(
+            plan,
+            &workspace,
+            &build,
+            limits,
+            Reporting { status_line: StatusLine::new(env), verbose, explain_failure },
+        )
     };
-    let status = if executor.deliver_whole() { Ok(0) } else { run_jobs() };
-    executor.finish();
+    let status = if build.deliver_unchanged() { Ok(0) } else { run_jobs() };
+    build.finish();
     status.map(ExitCode::from)
+}
+
+/// What a trace lists the jobs with no source of their own under: the output, or else the first source.
+fn subject(invocation: &Invocation) -> &Path {
+    let source = invocation.line.inputs().find(|input| input.language() != Language::Linker);
+    let source = source.filter(|_| !invocation.links_host()).map(|input| &*input.path);
+    invocation.output.as_deref().or(source).unwrap_or("a.out".as_ref())
 }
 
 /// Says what planning found: warnings, and under `-v` its notes.

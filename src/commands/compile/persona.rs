@@ -112,7 +112,7 @@ fn compiler_named(word: &OsStr, env: &Env) -> Option<PathBuf> {
 
 /// As in hipcc itself, its own place counts for less than the variables.
 fn rocm_of(hipcc: &Path, env: &Env) -> Option<PathBuf> {
-    let root = hipcc.canonicalize().ok()?.parent()?.parent()?.to_owned();
+    let root = Install::root_of(&hipcc.canonicalize().ok()?)?;
     let is_named = env.get("ROCM_PATH").or(env.get("HIP_PATH")).is_some();
     (!is_named && HipVersion::of(&root).is_some()).then_some(root)
 }

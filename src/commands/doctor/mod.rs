@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::{json, table};
 use crate::args::{Id, Line};
-use crate::remote::Cluster;
+use crate::exec::cluster::Cluster;
 use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
 use crate::toolchain::{Install, Search, Toolchain, discover};

@@ -1,15 +1,17 @@
 //! Private, checksummed records. One that is missing, damaged or of another kind reads as `None`.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
-/// The folder of this format version. A change to any stored type needs a new one.
+/// The folder of this format version. A change to the layout or to how records are framed needs a new one.
 const FORMAT: &str = "v1";
 const MAX_RECORD_SIZE: u64 = 256 << 20;
 
@@ -59,22 +61,43 @@ fn untrusted(path: &Path) -> io::Error {
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    fs::metadata(path).ok().filter(|found| found.is_file() && found.len() <= MAX_RECORD_SIZE)?;
-    let bytes = fs::read(path).ok()?;
-    let (stored, payload) = bytes.split_first_chunk::<32>()?;
-    (*stored == checksum(path, payload)).then(|| postcard::from_bytes(payload).ok())?
+    decode(path.file_name()?, path.is_file().then(|| File::open(path).ok())??)
 }
 
-/// Returns the bytes written.
-pub fn write(path: &Path, value: &impl Serialize) -> io::Result<u64> {
+pub fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
     // A signal kills tools and removes their files, so what was seen since it came may be false.
     crate::sys::process::supervisor::halt_if_dying();
-    let payload = postcard::to_stdvec(value).map_err(io::Error::other)?;
     let mut file = temporary_beside(path)?;
-    file.write_all(&checksum(path, &payload))?;
-    file.write_all(&payload)?;
-    file.persist(path)?;
-    Ok(32 + payload.len() as u64)
+    file.write_all(&encode(path.file_name().unwrap_or_default(), value)?)?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+pub fn decode<T: DeserializeOwned>(name: &OsStr, record: impl Read) -> Option<T> {
+    let mut bytes = Vec::with_capacity(64 << 10);
+    record.take(MAX_RECORD_SIZE).read_to_end(&mut bytes).ok()?;
+    let (stored, payload) = bytes.split_first_chunk::<32>()?;
+    (*stored == checksum(name, payload)).then(|| postcard::from_bytes(payload).ok())?
+}
+
+pub fn encode(name: &OsStr, value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let payload = postcard::to_stdvec(value).map_err(io::Error::other)?;
+    Ok([&checksum(name, &payload)[..], &payload].concat())
+}
+
+/// Replaces the bytes of a small file that many processes change, under a lock.
+pub fn update(path: &Path, change: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<()> {
+    let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    // The holder may have been stopped with Ctrl-Z, so the wait is bounded.
+    let is_locked = |_| file.try_lock().is_ok() || (std::thread::sleep(Duration::from_millis(1)), false).1;
+    if !(0..2000).any(is_locked) {
+        return Err(io::ErrorKind::TimedOut.into());
+    }
+    let mut old = Vec::new();
+    (&file).take(MAX_RECORD_SIZE).read_to_end(&mut old)?;
+    // In place: a rename would have the file system write it out at once.
+    let new = change(&old)?;
+    file.write_all_at(&new, 0)?;
+    file.set_len(new.len() as u64)
 }
 
 pub fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
@@ -84,9 +107,8 @@ pub fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 /// Covers the name too, so that a sound record under another's name is refused.
-fn checksum(path: &Path, payload: &[u8]) -> Digest {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    blake3::Hasher::new().update(name).update(payload).finalize().into()
+fn checksum(name: &OsStr, payload: &[u8]) -> Digest {
+    blake3::Hasher::new().update(name.as_encoded_bytes()).update(payload).finalize().into()
 }
 
 #[cfg(test)]

@@ -15,6 +15,10 @@ const MAX_PIPE_SIZE: u64 = 4 << 30;
 /// How much of a mapped file is read before its pages are given back.
 const RELEASE_STEP: usize = 4 << 20;
 
+pub fn has_text(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.len() > 0)
+}
+
 pub enum Input {
     Mapped { map: Mmap, released: Cell<usize> },
     Read(Vec<u8>),

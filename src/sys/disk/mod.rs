@@ -5,6 +5,8 @@ mod input;
 mod output;
 mod stamp;
 
-pub use input::{Input, Releasing};
-pub use output::{Destination, replace, scratch_folder, temporary_folder, write_named};
+pub use input::{Input, Releasing, has_text};
+pub use output::{
+    Destination, replace, replace_unsupervised, rewrite_lines, scratch_folder, temporary_folder, write_named,
+};
 pub use stamp::Stamp;

@@ -2,11 +2,14 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use bstr::io::BufReadExt;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use crate::sys::process::supervisor;
 
@@ -62,6 +65,31 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> 
     }
     supervisor::keep(&draft);
     result
+}
+
+/// The same with no supervisor to start: the file has no name to clean up until it is whole.
+pub fn replace_unsupervised(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&mut File) -> Option<()>,
+) -> Option<()> {
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let mut nameless = File::from(
+        rustix::fs::open(Path::new(".").join(path.parent()?), flags, Mode::from_raw_mode(mode)).ok()?,
+    );
+    write(&mut nameless)?;
+    let (handle, draft) =
+        (format!("/proc/self/fd/{}", nameless.as_raw_fd()), path.with_file_name(unique_name(".hipdrv-")));
+    rustix::fs::linkat(CWD, handle, CWD, &draft, AtFlags::SYMLINK_FOLLOW).ok()?;
+    fs::rename(&draft, path).inspect_err(|_| _ = fs::remove_file(&draft)).ok()
+}
+
+pub fn rewrite_lines(
+    path: &Path,
+    mut rewrite: impl FnMut(&[u8], &mut Sink) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut text = BufReader::new(File::open(path)?);
+    replace(path, |out| text.for_byte_line_with_terminator(|line| rewrite(line, out).map(|()| true)))
 }
 
 /// Makes a new folder that only this user can enter, and that goes when this process ends.

@@ -12,8 +12,8 @@ pub struct Stamp {
     pub is_folder: bool,
     pub size: u64,
     inode: u64,
-    modified: (i64, i64),
     /// Seconds and nanoseconds.
+    pub modified: (i64, i64),
     pub changed: (i64, i64),
 }
 

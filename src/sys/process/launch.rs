@@ -11,7 +11,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{MemfdFlags, inotify, memfd_create};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
@@ -62,6 +63,40 @@ impl Launch {
         Ok(Some(wait(child)?).filter(|_| !was_late))
     }
 
+    /// Shows `stop` the first file that the program finishes in `folder`, as soon as it can, and ends
+    /// the program if `stop` says so. Also returns whether it did.
+    pub fn run_watching(&self, folder: &Path, stop: impl FnOnce(&Path) -> bool) -> Result<(Exit, bool)> {
+        fs::create_dir_all(folder)?;
+        // A user may have only so many of these; the file is then shown when the program has ended.
+        let events = inotify::init(inotify::CreateFlags::CLOEXEC).and_then(|events| {
+            inotify::add_watch(&events, folder, inotify::WatchFlags::CLOSE_WRITE).map(|_| events)
+        });
+        let (has_ended, ended) = io::pipe()?;
+        let child = self.start()?;
+        let pid = Pid::from_raw(child as i32).context("a child has no id")?;
+        let was_stopped = std::thread::scope(|scope| {
+            scope.spawn(move || {
+                // It is not reaped yet, so no other process can have its id while it may be ended.
+                let _ =
+                    retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+                drop(ended);
+            });
+            let mut news = vec![PollFd::new(&has_ended, PollFlags::IN)];
+            news.extend(events.iter().map(|events| PollFd::new(events, PollFlags::IN)));
+            let _ = retry_on_intr(|| poll(&mut news, None));
+            let file = fs::read_dir(folder).ok().and_then(|mut files| files.next()?.ok());
+            let stops = file.is_some_and(|file| stop(&file.path())) && news[0].revents().is_empty();
+            if stops {
+                kill_with_descendants(pid);
+            }
+            stops
+        });
+        // Closing it waits for the kernel, for longer than a small compile takes.
+        let _ = std::thread::Builder::new().spawn(move || drop(events));
+        let exit = wait(child)?;
+        Ok((exit, was_stopped && !exit.status.success()))
+    }
+
     fn start(&self) -> Result<u32> {
         let create =
             |path: &Path| File::create(path).with_context(|| format!("cannot write {}", path.display()));
@@ -85,6 +120,18 @@ impl Launch {
         };
         child.with_context(|| cannot_run(&self.program))
     }
+}
+
+/// A script in clang's place may run it as a child.
+fn kill_with_descendants(pid: Pid) {
+    // Once stopped, it neither starts a child nor reaps one.
+    let _ = kill_process(pid, Signal::STOP);
+    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    children
+        .split(' ')
+        .filter_map(|child| Pid::from_raw(child.parse().ok()?))
+        .for_each(kill_with_descendants);
+    let _ = kill_process(pid, Signal::KILL);
 }
 
 /// `write` makes a file of a number and a text. Empty words stay on the line: LLVM drops them from a file.

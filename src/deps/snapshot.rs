@@ -1,0 +1,213 @@
+//! The state of the disk that a result depends on: the files read, and the places where a file was
+//! looked for, since a new one there would be found first.
+
+use std::collections::{BTreeMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use super::files::{self, Files, Memo, Text};
+use super::lookups::Lookups;
+use super::reads::Reads;
+use super::search::{Search, Searched};
+use crate::plan::Bypass;
+use crate::sys::disk::Stamp;
+use crate::sys::disk::entry::Digest;
+use crate::text::path_of;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Dependency {
+    path: BString,
+    pub stamp: Stamp,
+    pub digest: Digest,
+    pub is_source: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub files: Vec<Dependency>,
+    searched: Vec<Searched>,
+    /// The names that macros test for with `__has_include`, wherever they come to be used.
+    names_in_macros: Vec<BString>,
+    /// A source or a macro option names a warning that a back end gives.
+    pub steers_back_end: bool,
+    /// The sources that may silence warnings by calling themselves system headers.
+    pub system_headers: Vec<Digest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Change {
+    Edited(PathBuf),
+    New(PathBuf),
+    Gone(PathBuf),
+}
+
+type Texts<'a> = Vec<(&'a Path, Arc<Text>)>;
+
+impl Dependency {
+    pub fn path(&self) -> &Path {
+        path_of(&self.path)
+    }
+}
+
+impl Snapshot {
+    /// Holds as long as all of `parts` do.
+    pub fn union<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let files: HashSet<&Dependency> = parts.clone().flat_map(|part| &part.files).collect();
+        let searched: HashSet<&Searched> = parts.flat_map(|part| &part.searched).collect();
+        let (files, searched) =
+            (files.into_iter().cloned().collect(), searched.into_iter().cloned().collect());
+        Self { files, searched, ..Self::default() }
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Dependency> {
+        self.files.iter().filter(|file| file.is_source)
+    }
+
+    /// What differs now, if anything.
+    pub fn first_change(&self, files: &Files) -> Option<Change> {
+        let of_file = |file: &Dependency| match files.stamp(file.path()) {
+            Some(stamp) if stamp == file.stamp || files.digest(file.path()) == Some(file.digest) => None,
+            Some(stamp) if stamp.is_folder => Some(Change::New(file.path().join("*"))),
+            Some(_) => Some(Change::Edited(file.path().into())),
+            None => Some(Change::Gone(file.path().into())),
+        };
+        self.files.iter().find_map(of_file).or_else(|| {
+            let (path, is_new) = self.searched.iter().find_map(|searched| searched.first_change(files))?;
+            Some(if is_new { Change::New(path) } else { Change::Gone(path) })
+        })
+    }
+
+    /// Whether each file has the very stamp that it had, now and not only when first asked for.
+    pub fn is_untouched(&self) -> bool {
+        self.files.iter().all(|file| Stamp::of(file.path()) == Some(file.stamp))
+    }
+
+    /// Only the files that a compile read, which is not enough to tell what it would read next time.
+    pub fn of_files(reads: &Reads, known: Option<&Snapshot>, files: &Files) -> Result<Self, Bypass> {
+        Self::with_lookups(reads, known, files, &Memo::default()).map(|(snapshot, _)| snapshot)
+    }
+
+    /// With what each new source, and last the options, look up, and beside which folder.
+    fn with_lookups<'r>(
+        reads: &'r Reads,
+        known: Option<&Snapshot>,
+        files: &Files,
+        ways: &Memo<PathBuf, bool>,
+    ) -> Result<(Self, Texts<'r>), Bypass> {
+        let mut snapshot = known.cloned().unwrap_or_default();
+        let mut seen: HashSet<&Path> =
+            known.iter().flat_map(|known| &known.files).map(Dependency::path).collect();
+        let settled = |path: &Path| {
+            let stamp =
+                Stamp::of(path).filter(|stamp| files.is_settled(stamp) && files.is_way_settled(path, ways));
+            stamp.ok_or(Bypass::EditedMeanwhile)
+        };
+        let (here, mut texts) = (Path::new(""), Vec::new());
+        for path in reads.sources.iter().filter(|path| seen.insert(path)) {
+            let stamp = settled(path)?;
+            let text = files.text(path, stamp).ok_or(Bypass::HiddenInput)?;
+            snapshot.add(path, stamp, text.digest, true);
+            snapshot.system_headers.extend(text.lookups.is_system_header.then_some(text.digest));
+            texts.push((path.parent().unwrap_or(here), text));
+        }
+        for path in reads.others.iter().filter(|path| seen.insert(path)) {
+            let (digest, stamp) = (files::digest(path).map_err(|_| Bypass::HiddenInput)?, settled(path)?);
+            snapshot.add(path, stamp, digest, false);
+        }
+        texts.push((
+            here,
+            Arc::new(Text { digest: Digest::default(), lookups: Lookups::of_options(&reads.cc1) }),
+        ));
+        snapshot.steers_back_end |= texts.iter().any(|(_, text)| text.lookups.steers_back_end);
+        Ok((snapshot, texts))
+    }
+
+    /// Records what a compile read, beyond what `known` (its precompiled header) holds.
+    pub fn record(reads: &Reads, known: Option<&Snapshot>, files: &Files) -> Result<Self, Bypass> {
+        let (ways, here) = (&Memo::default(), Path::new(""));
+        let (mut snapshot, texts) = Self::with_lookups(reads, known, files, ways)?;
+        let all = || texts.iter().map(|(beside, text)| (*beside, &text.lookups));
+        all().try_for_each(|(_, lookups)| lookups.bypass.clone().map_or(Ok(()), Err))?;
+
+        // What is looked for beside which includer. `-include` starts in the current folder.
+        let mut quoted: BTreeMap<&Path, Vec<&[u8]>> = BTreeMap::new();
+        let mut names: Vec<&[u8]> = reads.forced().map(|name| name.as_bytes()).collect();
+        let precompiled: Vec<Vec<u8>> =
+            names.iter().flat_map(|name| [b".pch", b".gch"].map(|end| [*name, end].concat())).collect();
+        quoted
+            .entry(here)
+            .or_default()
+            .extend(names.iter().copied().chain(precompiled.iter().map(Vec::as_slice)));
+        for (beside, lookups) in all() {
+            names.extend(lookups.names.iter().map(|header| &header.name[..]));
+            let own = lookups.names.iter().filter(|header| header.is_quoted);
+            quoted.entry(beside).or_default().extend(own.map(|header| &header.name[..]));
+        }
+        // A macro may hold a name or a test, and be used in any file.
+        let mut in_macros: Vec<&[u8]> =
+            all().flat_map(|(_, lookups)| &lookups.names_in_macros).map(Vec::as_slice).collect();
+        let known_in_macros: Vec<_> = known.iter().flat_map(|known| &known.names_in_macros).collect();
+        in_macros.extend(known_in_macros.iter().map(|name| name.as_slice()));
+        let includers: Vec<&Path> = quoted.keys().copied().collect();
+        let folders: Vec<&Path> = reads.folders.iter().map(|folder| &**folder).collect();
+        let mut search = Search::new(files, ways);
+        search.look(&includers, in_macros.iter().copied());
+        names.extend(&in_macros);
+        snapshot.names_in_macros = in_macros.into_iter().map(BString::from).collect();
+        let computing: Vec<&Path> =
+            all().filter(|(_, lookups)| lookups.has_computed_include).map(|(beside, _)| beside).collect();
+        if !computing.is_empty() {
+            let possible = names_under(folders.iter().chain(&computing).copied(), &reads.sources);
+            search.look(&computing, possible.iter().copied());
+            names.extend(possible);
+        }
+        quoted.into_iter().for_each(|(beside, names)| search.look(&[beside], names));
+        // Every folder, not just those before the hit: `#include_next` starts in the middle.
+        search.look(&folders, names);
+        if reads.may_lack_aliases {
+            let read: HashSet<Stamp> = snapshot.sources().map(|file| file.stamp).collect();
+            let seen: HashSet<PathBuf> = snapshot.files.iter().map(|file| file.path().to_owned()).collect();
+            for (path, stamp) in
+                search.found.iter().filter(|(path, stamp)| read.contains(stamp) && !seen.contains(path))
+            {
+                snapshot.add(
+                    path,
+                    *stamp,
+                    files.text(path, *stamp).ok_or(Bypass::EditedMeanwhile)?.digest,
+                    false,
+                );
+            }
+        }
+        search.look(&[here], reads.probed.iter().map(|path| path.as_os_str().as_bytes()));
+        if search.is_unsettled {
+            return Err(Bypass::EditedMeanwhile);
+        }
+        snapshot.searched.append(&mut search.searched);
+        Ok(snapshot)
+    }
+
+    fn add(&mut self, path: &Path, stamp: Stamp, digest: Digest, is_source: bool) {
+        self.files.push(Dependency { path: path.as_os_str().as_bytes().into(), stamp, digest, is_source });
+    }
+}
+
+/// Each name by which one of `sources` could have been found in one of `folders`.
+fn names_under<'a, 's>(folders: impl Iterator<Item = &'a Path>, sources: &'s [PathBuf]) -> Vec<&'s [u8]> {
+    // Clang drops a leading `./` from what it lists.
+    let folders: HashSet<&Path> = folders.map(|folder| folder.strip_prefix(".").unwrap_or(folder)).collect();
+    let names = |source: &'s PathBuf| {
+        let starts = source.ancestors().skip(1).filter(|start| folders.contains(start));
+        starts
+            .filter_map(|start| Some(source.strip_prefix(start).ok()?.as_os_str().as_bytes()))
+            .collect::<Vec<_>>()
+    };
+    sources.iter().flat_map(names).collect()
+}
+
+#[cfg(test)]
+#[path = "snapshot_tests.rs"]
+mod tests;

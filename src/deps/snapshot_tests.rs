@@ -1,0 +1,109 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use super::*;
+use crate::toolchain::Cc1;
+
+struct Disk(tempfile::TempDir);
+
+impl Disk {
+    fn new(files: &[(&str, &str)]) -> Self {
+        let disk = Self(tempfile::tempdir().unwrap());
+        files.iter().for_each(|(name, text)| disk.write(name, text));
+        disk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    fn reads(&self, options: &[&str], folders: &[&str], sources: &[&str]) -> Reads {
+        let folders = folders.iter().flat_map(|folder| ["-I".into(), self.path(folder).into()]);
+        let words = ["clang", "-cc1"].iter().chain(options).map(Into::into).chain(folders).collect();
+        let sources = sources.iter().map(|name| self.path(name)).collect();
+        Reads { sources, ..Reads::of_front_end(Cc1::new(words).unwrap()) }
+    }
+}
+
+fn started() -> Files {
+    let files = Files::new();
+    files.wait_for_tick();
+    files
+}
+
+fn record(reads: &Reads) -> Snapshot {
+    Snapshot::record(reads, None, &started()).unwrap()
+}
+
+#[test]
+fn content_counts_and_a_touch_does_not() {
+    let disk = Disk::new(&[("a.hip", "one")]);
+    let snapshot = record(&disk.reads(&[], &[], &["a.hip"]));
+    for (text, change) in [("one", None), ("two", Some(Change::Edited(disk.path("a.hip"))))] {
+        disk.write("a.hip", text);
+        assert_eq!(snapshot.first_change(&Files::new()), change);
+    }
+}
+
+#[test]
+fn a_file_is_noticed_wherever_it_would_be_found_and_nowhere_else() {
+    for padding in [0, 40] {
+        let source = (0..padding).fold("#include <sub/v.h>\n#include \"q.h\"\n".to_owned(), |text, n| {
+            text + &format!("#include <{n}.h>\n")
+        });
+        let cases = [
+            ("early/sub/v.h", true),
+            ("src/q.h", true),
+            ("src/extra.h", true),
+            ("early/other.h", false),
+            ("src/sub/v.h", false),
+        ];
+        for (new, is_seen) in cases {
+            let disk = Disk::new(&[("src/a.hip", &source), ("late/sub/v.h", ""), ("late/q.h", "")]);
+            let options = ["-D", "HAVE=__has_include(\"extra.h\")"];
+            let snapshot =
+                record(&disk.reads(&options, &["early", "late"], &["src/a.hip", "late/sub/v.h", "late/q.h"]));
+            assert_eq!(snapshot.first_change(&Files::new()), None);
+            disk.write(new, "");
+            assert_eq!(snapshot.first_change(&Files::new()).is_some(), is_seen, "{new}");
+        }
+    }
+}
+
+#[test]
+fn its_size_is_not_folders_times_names() {
+    let source: String = (0..500).map(|n| format!("#include <{n}.h>\n")).collect();
+    let disk = Disk::new(&[("a.hip", &source)]);
+    let folders: Vec<String> = (0..500).map(|n| format!("inc{n}")).collect();
+    folders.iter().for_each(|folder| fs::create_dir(disk.path(folder)).unwrap());
+    let snapshot =
+        record(&disk.reads(&[], &folders.iter().map(|name| &**name).collect::<Vec<_>>(), &["a.hip"]));
+    assert!(postcard::to_stdvec(&snapshot).unwrap().len() < 100_000);
+}
+
+#[test]
+fn a_way_that_changed_after_the_start_is_refused() {
+    let changes: [fn(&Disk); 3] = [
+        |disk| _ = (fs::remove_file(disk.path("current")), symlink("two", disk.path("current"))),
+        |disk| _ = (fs::remove_file(disk.path("middle")), symlink("two", disk.path("middle"))),
+        |disk| {
+            _ = (
+                fs::rename(disk.path("one"), disk.path("old")),
+                fs::rename(disk.path("two"), disk.path("one")),
+            )
+        },
+    ];
+    for change in changes {
+        let disk = Disk::new(&[("a.hip", "#include <v.h>"), ("one/inc/v.h", "1"), ("two/inc/v.h", "2")]);
+        symlink("one", disk.path("middle")).and(symlink("middle", disk.path("current"))).unwrap();
+        let (reads, files) = (disk.reads(&[], &["current/inc"], &["a.hip", "current/inc/v.h"]), started());
+        change(&disk);
+        assert_eq!(Snapshot::record(&reads, None, &files).err(), Some(Bypass::EditedMeanwhile));
+        assert_eq!(record(&reads).first_change(&Files::new()), None);
+    }
+}

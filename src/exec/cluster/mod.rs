@@ -1,0 +1,224 @@
+//! Runs compiles on a Remote Execution cluster. A broken cluster costs time, never the build.
+
+mod action;
+mod client;
+mod front_end;
+mod outage;
+mod overlay;
+mod settings;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
+
+use super::Finished;
+use crate::deps::{Reads, Snapshot};
+use crate::formats::depfile;
+use crate::plan::{Arg, Compile, Reuse};
+use crate::run::{Backend, Lane, Task, say};
+use crate::sys::disk::entry::digest_of;
+use crate::sys::env::Env;
+use crate::sys::process::{Exit, supervisor};
+use crate::text::os;
+use crate::toolchain::Toolchain;
+use action::{Action, Inputs};
+use client::Client;
+use outage::Outage;
+use settings::Settings;
+
+pub struct Cluster<'a> {
+    client: Client,
+    toolchain: &'a Toolchain,
+    outage: Outage,
+}
+
+/// A compile, and what a run of the preprocessor here showed of it.
+pub struct Scan<'a> {
+    pub task: Task<'a>,
+    pub compile: &'a Compile,
+    pub reuse: &'a Reuse,
+    pub reads: &'a Reads,
+    pub snapshot: &'a Snapshot,
+    /// What clang's driver said. A worker runs only the front end.
+    pub driver_messages: &'a [u8],
+}
+
+/// A job that is ready to be sent.
+pub struct Staged {
+    action: Action,
+    may_be_cached: bool,
+}
+
+/// A job that a worker has run to its end, now or earlier.
+pub struct Reply {
+    pub finished: Finished,
+    pub is_cached: bool,
+    action: Action,
+}
+
+impl Backend<Staged> for Cluster<'_> {
+    /// An error is the cluster's fault, so the job can still run here.
+    type Outcome = Result<Reply>;
+    const LANE: Lane = Lane::Cluster;
+
+    fn run(&self, Staged { action, may_be_cached }: Staged) -> Result<Self::Outcome> {
+        let started = SystemTime::now();
+        let answer = self
+            .is_ready()
+            .and_then(|()| self.client.run(&action, may_be_cached).inspect_err(|why| self.give_up(why)));
+        Ok(answer.map(|client::Answer { code, is_cached, peak_memory }| {
+            let exit = Exit { status: ExitStatus::from_raw(code << 8), peak_memory, ..Exit::default() };
+            Reply { finished: Finished::since(started, exit), is_cached, action }
+        }))
+    }
+}
+
+impl<'a> Cluster<'a> {
+    /// None unless one is named. Makes no connection.
+    pub fn open(toolchain: &'a Toolchain, env: &Env) -> Result<Option<Self>> {
+        let Some(settings) = Settings::read(env)? else { return Ok(None) };
+        let name = digest_of(&(&settings.address, &settings.options, toolchain.clang_identity()));
+        Ok(Some(Self { client: Client::new(settings, env)?, toolchain, outage: Outage::open(env, &name) }))
+    }
+
+    /// How many jobs this user may have on it at once.
+    pub fn jobs(&self) -> usize {
+        self.client.settings.jobs
+    }
+
+    pub fn is_ready(&self) -> Result<()> {
+        ensure!(!self.outage.is_on(), "the cluster failed a short while ago");
+        Ok(())
+    }
+
+    /// An error says why the job cannot be sent.
+    pub fn stage(&self, scan: &Scan, may_be_cached: bool) -> Result<Staged> {
+        let (Scan { task, compile, reuse, reads, .. }, mut inputs) = (scan, Inputs::default());
+        let mut line = front_end::line(reads.cc1.words())?;
+        for file in scan.snapshot.files.iter().filter(|file| !file.stamp.is_folder) {
+            inputs.add(file.path(), Some(file.digest))?;
+        }
+        // A folder may serve only as the start of a name such as `../a.h`.
+        for folder in
+            reads.folders.iter().filter(|folder| reads.sources.iter().any(|path| path.starts_with(folder)))
+        {
+            inputs.add_folder(folder)?;
+        }
+        for arg in &compile.action {
+            if let Arg::File(_, file) = arg
+                && !task.job.outputs.contains(file)
+            {
+                let path = task.workspace.path(*file);
+                let word =
+                    line.iter_mut().find(|word| Path::new(word) == path).context("clang dropped an input")?;
+                *word = inputs.add_temporary(path)?;
+            }
+        }
+        let scratch = task.workspace.scratch().to_string_lossy();
+        ensure!(!line.iter().any(|word| word.contains(&*scratch)), "an option names a temporary file");
+        let base =
+            self.client.settings.base_folder.as_ref().filter(|_| !reuse.location.always_records_folder);
+        let line = base.and_then(|base| front_end::without_base(&line, &reads.sources, base)).unwrap_or(line);
+        let action = inputs.stage(
+            task.private_file("remote"),
+            line,
+            lists_own_headers(compile),
+            &self.toolchain.facts,
+        )?;
+        Ok(Staged { action, may_be_cached })
+    }
+
+    fn give_up(&self, why: &anyhow::Error) {
+        // A client that we ended ourselves says nothing about the cluster.
+        if supervisor::is_stopping() {
+            return;
+        }
+        let why = format!("{why:#}");
+        if self.outage.begin(&why) {
+            let (address, minutes) = (&self.client.settings.address, outage::PAUSE.as_secs() / 60);
+            say(format!(
+                "hipdrv: warning: cannot use the cluster at {address}: {why}\n  \
+                 help: jobs run here for {minutes} minutes, or until 'hipdrv doctor' finds it sound\n"
+            ));
+        }
+    }
+
+    /// Has a worker compile an empty file, in the empty `folder`. Success ends an outage.
+    pub fn check(&self, folder: PathBuf) -> Result<()> {
+        let (facts, source, mut inputs) = (&self.toolchain.facts, folder.join("empty"), Inputs::default());
+        fs::write(&source, "")?;
+        let line = [
+            &*facts.real_clang.to_string_lossy(),
+            "-cc1",
+            "-emit-llvm",
+            "-x",
+            "c",
+            &inputs.add_temporary(&source)?,
+        ];
+        let action = inputs.stage(folder, line.map(String::from).into(), false, facts)?;
+        let trial = self.client.run(&action, false).and_then(|reply| {
+            let messages = fs::read(action.folder.join("stderr")).unwrap_or_default();
+            ensure!(
+                reply.code == 0 && action.output("product").is_file(),
+                "its trial job failed: {}",
+                messages.trim().as_bstr()
+            );
+            Ok(())
+        });
+        trial.map(|()| self.outage.end()).map_err(|why| {
+            anyhow::anyhow!(
+                "cannot use the cluster at {}: {why:#}\n  help: check HIPDRV_REMOTE and HIPDRV_REMOTE_OPTIONS, and that every worker has this very {}",
+                self.client.settings.address,
+                facts.real_clang.display()
+            )
+        })
+    }
+}
+
+/// Whether the user's depfile leaves out the system's headers.
+fn lists_own_headers(compile: &Compile) -> bool {
+    compile.depfile.is_some_and(|depfile| !depfile.lists_system_headers)
+}
+
+impl Reply {
+    /// Checks that the worker saw what we saw, and moves its results to the task's files and `depfile`.
+    pub fn deliver(&self, scan: &Scan, depfile: &Path) -> Result<()> {
+        let (action, task, code) = (&self.action, &scan.task, self.finished.exit.status.code().unwrap_or(-1));
+        // A crash or a kill may be the worker's fault, and only a local run shows how to repeat it.
+        ensure!([0, 1].contains(&code), "it ended with status {code} on the worker");
+        let listed = fs::read(action.output("all.d")).context("the worker lacked a file")?;
+        let read: Vec<PathBuf> = depfile::prerequisites(&listed).iter().map(|name| os(name).into()).collect();
+        let messages = fs::read(action.folder.join("stderr")).unwrap_or_default();
+        let agrees = if code == 0 {
+            read == scan.reads.sources
+        } else {
+            // Clang reads no further after a fatal error.
+            let sources: BTreeSet<&PathBuf> = scan.reads.sources.iter().collect();
+            let is_workers_fault = ["file not found", "unable to open output", "IO failure"]
+                .iter()
+                .any(|text| messages.contains_str(text));
+            read.iter().all(|path| sources.contains(path)) && !messages.is_empty() && !is_workers_fault
+        };
+        ensure!(agrees, "the worker did not find the same files");
+
+        let put = |from: &Path, to: &Path| -> Result<()> {
+            // Not `fs::copy`, which would bring the worker's permissions along.
+            let mut content =
+                fs::File::open(from).with_context(|| format!("the worker left no {}", to.display()))?;
+            Ok(std::io::copy(&mut content, &mut fs::File::create(to)?).map(drop)?)
+        };
+        if code == 0 {
+            put(&action.output(if lists_own_headers(scan.compile) { "own.d" } else { "all.d" }), depfile)?;
+            crate::cache::outputs(task).try_for_each(|output| put(&action.output("product"), output))?;
+        }
+        fs::write(task.stdout(), fs::read(action.folder.join("stdout")).unwrap_or_default())?;
+        fs::write(task.stderr(), [scan.driver_messages, &messages].concat())?;
+        Ok(())
+    }
+}

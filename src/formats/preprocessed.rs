@@ -1,0 +1,88 @@
+//! The output of `clang -E`.
+
+use bstr::ByteSlice;
+
+use super::ir::reads_files;
+use super::outline::{is_among, tokens};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Line<'a> {
+    pub file: &'a [u8],
+    pub number: usize,
+    pub text: &'a [u8],
+}
+
+impl Line<'_> {
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.file.strip_prefix(b"./").unwrap_or(self.file).as_bstr(), self.number)
+    }
+
+    /// What follows `#pragma`.
+    pub fn pragma(&self) -> Option<&[u8]> {
+        self.text.strip_prefix(b"#pragma ")
+    }
+}
+
+/// The lines that are neither blank nor markers of a place.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
+    let (mut file, mut number) = (&text[..0], 0usize);
+    text.lines().filter_map(move |text| {
+        let marker = || {
+            let (digits, rest) = text.strip_prefix(b"# ")?.split_once_str(" \"")?;
+            Some((
+                rest.rsplit_once_str("\"")?.0,
+                digits.to_str().ok()?.parse::<usize>().ok()?.wrapping_sub(1),
+            ))
+        };
+        if let Some(place) = marker() {
+            (file, number) = place;
+            return None;
+        }
+        number = number.wrapping_add(1);
+        Some(Line { file, number, text }).filter(|_| !text.trim_ascii().is_empty())
+    })
+}
+
+/// Whether an `asm` statement may have the assembler read a file.
+pub fn assembly_reads_files(text: &[u8]) -> bool {
+    let mut all = lines(text).flat_map(|line| tokens(line.text));
+    while all.any(|token| is_among(token, "asm __asm __asm__")) {
+        let (mut joined, mut is_raw) = (Vec::new(), false);
+        for token in all.by_ref().take_while(|&token| token != b";") {
+            is_raw |= token == b"R";
+            joined.extend(
+                token.strip_prefix(b"\"").and_then(|inside| inside.strip_suffix(b"\"")).unwrap_or_default(),
+            );
+        }
+        let has_number_escape =
+            joined.windows(2).any(|pair| pair[0] == b'\\' && b"xuUN01234567".contains(&pair[1]));
+        if is_raw || has_number_escape || reads_files(&joined) {
+            return true;
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_know_their_place() {
+        let text = b"# 1 \"./a.hip\"\n\nint a;\n# 7 \"b \\\"c\\\".h\" 1 3\n#pragma once\n";
+        assert_eq!(lines(text).map(|line| line.place()).collect::<Vec<_>>(), ["a.hip:2", "b \\\"c\\\".h:7"]);
+    }
+
+    #[test]
+    fn an_included_file_is_seen_in_any_spelling() {
+        for text in [
+            r#"asm(".inc" "lude\t\"f\"");"#,
+            "__asm__ volatile(\n\".INCBIN f\");",
+            r#"asm("\x2einclude");"#,
+            "asm(R\"(\n.include)\");",
+        ] {
+            assert!(assembly_reads_files(text.as_bytes()), "{text}");
+        }
+        assert!(!assembly_reads_files(br#"int f() asm("" "g"); auto s = ".include";"#));
+    }
+}

@@ -1,0 +1,105 @@
+//! How a compile depends on where its checkout and its build folder are.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use clap_lex::OsStrExt as _;
+
+use crate::args::{Id, Input, Options};
+use crate::plan::Request;
+use crate::text::{concat_os, relative_to};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    pub current_folder: PathBuf,
+    /// The folder that holds both the source and the current one.
+    pub checkout: PathBuf,
+    /// The words that name a path in the checkout, each with a form that is the same for every checkout.
+    pub portable_words: Vec<(OsString, OsString)>,
+    /// Whether clang opens files by the checkout's absolute path.
+    pub opens_by_checkout: bool,
+    pub has_debug_info: bool,
+    /// Whether options keep the checkout's path out of debug information, and out of `__FILE__`.
+    pub maps_debug_paths: bool,
+    pub maps_macro_paths: bool,
+    /// Whether the output holds the current folder, and whether no option could change that.
+    pub records_folder: bool,
+    pub always_records_folder: bool,
+}
+
+impl Location {
+    pub fn of(request: &Request, input: &Input, options: &Options) -> Self {
+        let current = &request.current_folder;
+        let base = request.base_folder.clone().filter(|base| current.starts_with(base));
+        let checkout = base.unwrap_or_else(|| shared_folder(current, &input.path));
+        let is_inside = |path: &Path| checkout.parent().is_some() && path.starts_with(&checkout);
+        let mut portable_words = BTreeMap::new();
+        let mut add = |word: &OsString| {
+            let (before, after) = word.split_once(checkout.to_str()?)?;
+            portable_words.insert(word.clone(), concat_os!(before, "\0", after))
+        };
+        let mut opens_by_checkout = is_inside(&input.path);
+        if opens_by_checkout {
+            add(&input.path.clone().into());
+        }
+        let mut maps = Vec::new();
+        for opt in options.iter() {
+            let opens = matches!(
+                opt.id,
+                Id::IncludeDir
+                    | Id::QuoteDir
+                    | Id::SystemDir
+                    | Id::AfterDir
+                    | Id::Include
+                    | Id::IncludeMacros
+            );
+            let old =
+                opt.value.split_once("=").filter(|_| opt.is_prefix_map()).map(|(old, _)| Path::new(old));
+            if opens && is_inside(opt.path()) || old.is_some_and(is_inside) {
+                opens_by_checkout |= opens;
+                opt.words.last().and_then(&mut add);
+            }
+            maps.extend(old.filter(|old| is_inside(old)).map(|old| (opt.id, old)));
+        }
+        let covers = |kind: Id, path: &Path| {
+            maps.iter().any(|(id, old)| [kind, Id::FilePrefixMap].contains(id) && path.starts_with(old))
+        };
+        let has_debug_info = options.has(Id::Debug) || options.has(Id::SplitDwarf);
+        let names_folder = options.last_of(&[Id::DebugCompilationDir, Id::FileCompilationDir]).is_some();
+        let always_records_folder = options.any_word(|word| {
+            word.starts_with("-f")
+                && ["coverage", "absolute-paths", "-fprofile-"].iter().any(|part| word.contains(part))
+        });
+        Self {
+            current_folder: current.clone(),
+            portable_words: portable_words.into_iter().collect(),
+            opens_by_checkout,
+            has_debug_info,
+            maps_debug_paths: covers(Id::DebugPrefixMap, &checkout),
+            maps_macro_paths: covers(Id::MacroPrefixMap, &checkout),
+            records_folder: always_records_folder
+                || has_debug_info && !names_folder && !covers(Id::DebugPrefixMap, current),
+            always_records_folder,
+            checkout,
+        }
+    }
+
+    pub fn portable<'a>(&'a self, word: &'a OsString) -> &'a OsString {
+        let at = self.portable_words.binary_search_by_key(&word, |(own, _)| own);
+        at.map_or(word, |at| &self.portable_words[at].1)
+    }
+
+    /// The way from the checkout to the current folder, which mapped debug information holds.
+    pub fn way_to_current_folder(&self) -> Option<PathBuf> {
+        self.has_debug_info.then(|| relative_to(&self.current_folder, &self.checkout))
+    }
+}
+
+fn shared_folder(current: &Path, source: &Path) -> PathBuf {
+    let ups = relative_to(&current.join(source), current)
+        .components()
+        .take_while(|step| *step == Component::ParentDir)
+        .count();
+    current.ancestors().nth(ups).unwrap_or(Path::new("/")).to_owned()
+}

@@ -1,0 +1,257 @@
+//! Skips a known back end. An edit to a common header, or to the other side's code, leaves most IR as
+//! it was, and so its object.
+//!
+//! The real compile is watched, and ended if its IR is known. Compiling the IR in a job of its own
+//! would change the code under some options, and lose the places of warnings.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Result;
+use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
+
+use super::account::Served;
+use super::clang::FrontEnd;
+use super::compile::{Compiled, Unit};
+use super::headers::Reused;
+use super::key::stable_words;
+use super::verify::Shortcut;
+use crate::cache::{ActionKey, ActionResult, Kind, Store};
+use crate::deps::Snapshot;
+use crate::diagnostics::{BACK_END_GROUPS, BackEndMessages};
+use crate::exec::Finished;
+use crate::formats::ir::Ir;
+use crate::formats::preprocessed;
+use crate::plan::Side;
+use crate::sys::disk::entry::{Digest, digest_of};
+use crate::text::path_of;
+
+/// A skip costs a run of the preprocessor, for the depfile that the ended compile never writes.
+const WORTH_SKIPPING: Duration = Duration::from_millis(300);
+/// They differ in order, in pragmas or in their messages.
+const MAX_ENTRIES: usize = 4;
+
+/// All but the IR's parts that an earlier back end's result depends on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Conditions {
+    exact: Digest,
+    order_of_roots: Digest,
+    /// Of the IR's source positions, if the output holds them.
+    places: Option<Digest>,
+    /// Whether the IR came of a precompiled header.
+    reused_headers: bool,
+    /// Of the files that are no sources, and of what decides which warnings show.
+    context: Digest,
+    messages: BackEndMessages,
+}
+
+pub type Entries = Vec<(Conditions, ActionResult)>;
+
+/// A back end that has just run, and is worth keeping.
+pub struct Learnt {
+    key: ActionKey,
+    conditions: Conditions,
+}
+
+/// A back end that need not run, if its context is as it was.
+pub struct Known {
+    /// With all that the compile would say.
+    entries: Vec<(Conditions, ActionResult, Vec<u8>)>,
+}
+
+fn read_source(name: &[u8]) -> Option<Vec<u8>> {
+    path_of(name).is_file().then(|| fs::read(path_of(name)).ok())?
+}
+
+/// `unit` is the preprocessed source, which is needed only if the snapshot steers a back end.
+fn context(snapshot: &Snapshot, unit: &[u8]) -> Digest {
+    let others =
+        snapshot.files.iter().filter(|file| !file.is_source && !file.stamp.is_folder).map(|file| file.digest);
+    let mut digests: Vec<Digest> = others.chain(snapshot.system_headers.iter().copied()).collect();
+    digests.sort_unstable();
+    digests.dedup();
+    // All text from a pragma that names a back end's warning, up to the pop that ends its force.
+    let (mut steered, mut depth, mut since) = (blake3::Hasher::new(), 0usize, None);
+    for line in preprocessed::lines(unit) {
+        match line
+            .pragma()
+            .and_then(|pragma| pragma.split_once_str(" diagnostic "))
+            .map(|(_, rest)| rest.trim())
+        {
+            Some(b"push") => depth += 1,
+            Some(b"pop") => depth = depth.saturating_sub(1),
+            Some(rest)
+                if rest.contains_str("\"-R")
+                    || BACK_END_GROUPS.iter().any(|group| rest.contains_str(group)) =>
+            {
+                since = since.or(Some(depth))
+            }
+            _ => {}
+        }
+        if since.is_some() {
+            steered.update(line.text).update(b"\n");
+        }
+        since = since.filter(|&since| depth >= since);
+    }
+    digest_of(&(digests, steered.finalize().as_bytes()))
+}
+
+impl Unit<'_> {
+    /// None where the back end depends on more than can be seen.
+    fn back_end_key(&self, ir: &Ir) -> Option<ActionKey> {
+        let (clang, location) = (&self.clang, &self.clang.reuse.location);
+        (!clang.reuse.loads_plugin && !ir.includes_files && self.trusts(Shortcut::KnownBackEnd))
+            .then_some(())?;
+        let action = stable_words(&clang.task, &clang.compile.action)?;
+        let words: Vec<_> = clang
+            .reuse
+            .flags_without_macros
+            .iter()
+            .chain(&action)
+            .map(|word| location.portable(word))
+            .collect();
+        // The assembler puts the folder into the debug information of inline assembly.
+        let folder = location.records_folder.then_some(location.current_folder.as_os_str());
+        Some(ActionKey::new(
+            Kind::BackEnd,
+            &(&self.inputs.compiler, words, folder, if ir.has_debug_info { ir.exact } else { ir.unordered }),
+        ))
+    }
+
+    pub fn known_back_end(&self, front_end: &FrontEnd, headers: Option<&Reused>) -> Option<Known> {
+        let ir = &front_end.ir;
+        let entries: Entries = self.cache.local.read(&self.back_end_key(ir)?)?;
+        let said = headers
+            .map_or(Some(front_end.said.clone()), |headers| headers.restore_messages(&front_end.said))?;
+        let is_hip = self
+            .clang
+            .compile
+            .flags
+            .first()
+            .is_some_and(|flag| flag == "--cuda-host-only" || flag == "--cuda-device-only");
+        let side = match &self.clang.task.job.side {
+            Side::Device(gpu) => Some(&*gpu.processor),
+            Side::Host => is_hip.then_some("host"),
+        };
+        let serves = |(conditions, result): (Conditions, ActionResult)| {
+            // Order may differ only as it does between a compile with precompiled headers and one without.
+            let is_reordered = conditions.reused_headers != headers.is_some()
+                && conditions.order_of_roots == ir.order_of_roots
+                && self.against_header_reuse().is_none();
+            ((conditions.exact == ir.exact || is_reordered)
+                && conditions.places.is_none_or(|places| places == ir.places))
+            .then_some(())?;
+            let said = conditions.messages.after(&said, side, read_source)?;
+            Some((conditions, result, said))
+        };
+        Some(Known { entries: entries.into_iter().filter_map(serves).collect() })
+            .filter(|known| !known.entries.is_empty())
+    }
+
+    /// None if the compile has to run after all.
+    pub async fn skip_back_end(
+        &self,
+        known: &Known,
+        front_end: &FrontEnd,
+        headers: Option<&Reused>,
+    ) -> Result<Option<Compiled>> {
+        let (clang, run) = (&self.clang, &self.clang.run);
+        let Some(unit) = clang.preprocess(clang.lists_system_headers(), Vec::new()).await? else {
+            return Ok(None);
+        };
+        // A unit whose dependencies cannot all be known still has these, and the same IR.
+        let (snapshot, read) =
+            (clang.snapshot(&unit.reads, None), Snapshot::of_files(&unit.reads, None, &run.build.files));
+        let Some(read) =
+            read.ok().filter(|_| headers.is_none_or(|headers| headers.check(&unit.reads).is_ok()))
+        else {
+            return Ok(None);
+        };
+        let context = context(&read, &unit.open()?);
+        let mut serving = known.entries.iter().filter(|(conditions, ..)| conditions.context == context);
+        let Some((conditions, result, said)) =
+            serving.find(|(_, result, _)| self.cache.restore_outputs(&result.outputs, &clang.task).is_some())
+        else {
+            return Ok(None);
+        };
+        self.adopt_instead(said, &unit.depfile)?;
+        let spent = run.story().own.map_or(front_end.repeated, |own| own.time);
+        run.serve(Served::StoppedEarly, result.time.saturating_sub(spent));
+        run.note("its IR is as before, so the back end was skipped");
+        let code = self.code(Some(front_end), headers.is_some() || conditions.exact != front_end.ir.exact);
+        Ok(Some(Compiled::new(snapshot, code, result.time)))
+    }
+
+    /// None if the back end that has just run is not worth keeping, or its messages cannot be.
+    pub async fn learn_back_end(
+        &self,
+        read: &Snapshot,
+        front_end: &FrontEnd,
+        finished: &Finished,
+        headers: Option<&Reused>,
+    ) -> Result<Option<Learnt>> {
+        let ir = &front_end.ir;
+        let time = (finished.started + finished.time)
+            .duration_since(front_end.ended.max(finished.started))
+            .unwrap_or_default();
+        let Some(key) = (time.saturating_sub(front_end.repeated) >= WORTH_SKIPPING)
+            .then(|| self.back_end_key(ir))
+            .flatten()
+        else {
+            return Ok(None);
+        };
+        let early =
+            headers.map_or(Some(front_end.said.clone()), |headers| headers.restore_messages(&front_end.said));
+        let said = fs::read(self.clang.task.stderr())?;
+        let Some(messages) = early.and_then(|early| BackEndMessages::of(&said, early.len(), read_source))
+        else {
+            return Ok(None);
+        };
+        let context = match read.steers_back_end {
+            false => context(read, b""),
+            true if !self.clang.reuse.follows_from_tokens => return Ok(None),
+            true => match self.clang.preprocess(true, Vec::new()).await? {
+                Some(unit) if read.is_untouched() => context(read, &unit.open()?),
+                _ => return Ok(None),
+            },
+        };
+        let (places, reused_headers) = ((!self.is_output_elf()).then_some(ir.places), headers.is_some());
+        let conditions = Conditions {
+            exact: ir.exact,
+            order_of_roots: ir.order_of_roots,
+            places,
+            reused_headers,
+            context,
+            messages,
+        };
+        Ok(Some(Learnt { key, conditions }))
+    }
+
+    pub fn keep_back_end(&self, learnt: &Learnt, time: Duration) -> Option<()> {
+        let result = self.cache.add_result(&self.clang.task, time).ok()??;
+        let mut entries: Entries = self.cache.local.read(&learnt.key).unwrap_or_default();
+        entries.insert(0, (learnt.conditions.clone(), ActionResult { messages: None, ..result }));
+        entries.truncate(MAX_ENTRIES);
+        self.cache.local.write(&learnt.key, &entries);
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_text_under_a_back_ends_pragma_counts() {
+        let unit = "before\n#pragma clang diagnostic push\n#pragma clang diagnostic ignored \"-Wpass-failed\"\n\
+                    #pragma GCC diagnostic push\n#pragma GCC diagnostic pop\ninside\n#pragma clang diagnostic pop\nafter\n";
+        let digest = |text: &str| context(&Snapshot::default(), text.as_bytes());
+        for (old, new, counts) in
+            [("before", "", false), ("after", "", false), ("inside", "", true), ("ignored", "error", true)]
+        {
+            assert_eq!(digest(unit) != digest(&unit.replace(old, new)), counts, "{old}");
+        }
+        assert_eq!(digest(&unit.replace("pass-failed", "unused")), digest(""));
+    }
+}

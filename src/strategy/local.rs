@@ -1,0 +1,167 @@
+//! Compiles on this machine: with a precompiled header where one serves, and only as far as it must.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::back_end::Known;
+use super::clang::{Attempt, FrontEnd};
+use super::compile::{Code, Compiled, Unit};
+use super::headers::Reused;
+use super::jobs::{Purpose, Ran};
+use crate::deps::{Reads, Snapshot};
+use crate::formats::preprocessed;
+use crate::plan::Bypass;
+use crate::trace::CauseKind;
+
+/// Where showing the IR takes a job of its own, a compile must have taken this long to be worth it.
+const WORTH_A_SECOND_FRONT_END: Duration = Duration::from_secs(3);
+
+/// Why a compile was ended after its front end.
+#[derive(Clone)]
+enum Stop {
+    Distrusted(String),
+    Known(Arc<Known>),
+}
+
+impl<'a> Unit<'a> {
+    pub async fn compile_here(&self) -> Result<Compiled> {
+        let (headers, _parsing) = self.precompiled_headers().await?;
+        if let Some(headers) = headers {
+            match self.compile_with(Some(headers.clone())).await? {
+                Ok(compiled) => {
+                    self.cache.count("headers_reused", 1);
+                    self.clang.run.note(format!("headers reused, up to {}", headers.end()));
+                    return Ok(compiled);
+                }
+                Err(why) => self.clang.run.fall_back(CauseKind::NoHeaderReuse, why),
+            }
+        }
+        self.compile_with(None).await?.map_err(anyhow::Error::msg)
+    }
+
+    /// The inner error says why `headers` must not be used.
+    async fn compile_with(&self, headers: Option<Arc<Reused>>) -> Result<Result<Compiled, String>> {
+        let flags = headers.as_ref().map_or_else(|| self.clang.flags(), |headers| headers.flags());
+        let was_slow = self.last_run.as_ref().is_some_and(|last| last.time >= WORTH_A_SECOND_FRONT_END);
+        let needs_ir = headers.is_some() || was_slow || self.has_twins();
+        let mut may_skip = true;
+        loop {
+            let (unit, reused) = (self.clone(), headers.clone());
+            let stop = move |front_end: &FrontEnd| match reused
+                .as_ref()
+                .and_then(|reused| reused.distrust(&front_end.ir))
+            {
+                Some(why) => Some(Stop::Distrusted(why)),
+                None => may_skip
+                    .then(|| unit.known_back_end(front_end, reused.as_deref()))?
+                    .map(|known| Stop::Known(known.into())),
+            };
+            match self.clang.attempt(Purpose::Own, flags.clone(), needs_ir, stop).await? {
+                Attempt::Stopped { why: Stop::Distrusted(why), .. } => return Ok(Err(why)),
+                Attempt::Stopped { why: Stop::Known(known), front_end } => {
+                    match self.skip_back_end(&known, &front_end, headers.as_deref()).await? {
+                        Some(compiled) => return Ok(Ok(compiled)),
+                        None => may_skip = false,
+                    }
+                }
+                Attempt::Finished { ran, reads, front_end } => {
+                    return self.finish(ran, reads, front_end.as_deref(), headers.as_deref()).await;
+                }
+            }
+        }
+    }
+
+    /// Takes a compile that ran to its end for the job's result.
+    pub async fn finish(
+        &self,
+        ran: Ran,
+        mut reads: Option<Reads>,
+        front_end: Option<&FrontEnd>,
+        headers: Option<&Reused>,
+    ) -> Result<Result<Compiled, String>> {
+        if let Some(headers) = headers {
+            // Only a plain compile is sure to fail as clang does.
+            let (Some(reads), Some(front_end)) = (&mut reads, front_end) else {
+                return Ok(Err("it failed with them".into()));
+            };
+            let hidden = headers
+                .distrust(&front_end.ir)
+                .map_or_else(|| headers.hide(reads, &self.clang.depfile(), &ran.stderr), Err);
+            if let Err(why) = hidden {
+                return Ok(Err(why));
+            }
+        }
+        let exit = self.clang.run.adopt(&ran)?;
+        let known = headers.map(Reused::snapshot);
+        let mut snapshot =
+            reads.as_ref().ok_or(Bypass::HiddenInput).and_then(|reads| self.clang.snapshot(reads, known));
+        let includes_files = match (front_end, &snapshot) {
+            (Some(front_end), _) => front_end.ir.includes_files,
+            (None, Ok(snapshot)) if self.may_have_own_assembly(snapshot) => {
+                match self.clang.preprocess(true, Vec::new()).await? {
+                    Some(unit) => preprocessed::assembly_reads_files(&unit.open()?),
+                    None => true,
+                }
+            }
+            _ => false,
+        };
+        if includes_files {
+            snapshot = Err(Bypass::EmbeddedFile);
+        }
+        let mut compiled = Compiled {
+            exit,
+            ..Compiled::new(snapshot, self.code(front_end, headers.is_some()), ran.finished.time)
+        };
+        if let Some((front_end, reads)) = front_end.zip(reads).filter(|_| !includes_files)
+            && let Ok(read) = compiled
+                .snapshot
+                .clone()
+                .or_else(|_| Snapshot::of_files(&reads, known, &self.clang.run.build.files))
+        {
+            compiled.back_end = self.learn_back_end(&read, front_end, &ran.finished, headers).await?;
+        }
+        Ok(Ok(compiled))
+    }
+
+    fn may_have_own_assembly(&self, snapshot: &Snapshot) -> bool {
+        let build = self.clang.run.build;
+        let of_clang = &build.toolchain.facts.include_folders;
+        let mut own =
+            snapshot.sources().filter(|file| !of_clang.iter().any(|folder| file.path().starts_with(folder)));
+        own.any(|file| build.files.text(file.path(), file.stamp).is_none_or(|text| text.lookups.has_asm))
+            || self.clang.compile.flags.iter().any(|flag| flag.to_string_lossy().contains("asm"))
+    }
+
+    /// Whether the job's output is an ELF file. Bitcode and assembly say more of where they came from.
+    pub fn is_output_elf(&self) -> bool {
+        let mut start = [0; 4];
+        let output = crate::cache::outputs(&self.clang.task).next().and_then(|path| File::open(path).ok());
+        output.is_some_and(|mut file| file.read_exact(&mut start).is_ok()) && start == object::elf::ELFMAG
+    }
+
+    /// Call once the output is in place.
+    pub fn code(&self, front_end: Option<&FrontEnd>, reused_headers: bool) -> Code {
+        let Some(FrontEnd { ir, .. }) = front_end else { return Code { reused_headers, ..Code::default() } };
+        let checkout = self.clang.reuse.location.checkout.as_os_str().as_encoded_bytes();
+        Code {
+            reused_headers,
+            unordered: Some(ir.unordered),
+            same_for_versions: if ir.names_a_gpu || ir.includes_files {
+                Vec::new()
+            } else {
+                ir.same_for_versions.clone()
+            },
+            is_free_of_checkout: !ir.has_string(checkout) && self.is_output_elf(),
+        }
+    }
+
+    /// Makes `said` and the depfile of a run of the preprocessor the job's own.
+    pub fn adopt_instead(&self, said: &[u8], depfile: &std::path::Path) -> Result<()> {
+        fs::write(self.clang.task.stderr(), said)?;
+        Ok(fs::rename(depfile, self.clang.depfile())?)
+    }
+}
