@@ -39,7 +39,7 @@ const VARIABLES: [(&str, &str); 14] = [
     ("HIPDRV_REMOTE=ADDRESS", "Compile on a cluster, with HIPDRV_REMOTE_OPTIONS"),
     ("HIPDRV_REMOTE_JOBS=N", "Jobs there at once, each for HIPDRV_REMOTE_TIMEOUT"),
     ("HIPDRV_PCH=off", "Do not precompile the headers that sources share"),
-    ("HIPDRV_VERIFY=SHARE", "Check this share of shortcuts (1 is all) against plain jobs"),
+    ("HIPDRV_VERIFY=SHARE", "Run this share of shortcuts (1 is all) plainly too"),
     ("HIPDRV_EXPLAIN=1", "Say why each job did or did not run"),
     ("HIPDRV_TRACE=DIR", "Record every job, for 'hipdrv report DIR'"),
 ];

@@ -10,7 +10,7 @@ mod status;
 mod streams;
 mod workspace;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -141,7 +141,8 @@ impl scheduler::Observer for Progress<'_, '_> {
 
     fn running(&mut self, running: &[usize]) -> Duration {
         let done = self.succeeded.iter().filter(|&&succeeded| succeeded).count();
-        let jobs = running.iter().map(|&index| self.tasks[index].job);
+        let in_order: BTreeSet<usize> = running.iter().copied().collect();
+        let jobs = in_order.into_iter().map(|index| self.tasks[index].job);
         self.reporting.status_line.update(jobs, done, self.tasks.len())
     }
 }

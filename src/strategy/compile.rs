@@ -152,7 +152,7 @@ impl Unit<'_> {
         if !is_hit {
             let own = run.story().own;
             let memory = own.map_or(0, |own| own.exit.peak_memory).max(run.story().last_memory / 2);
-            let time = own.map_or(Duration::ZERO, |own| own.time).max(Duration::from_millis(100));
+            let time = own.map_or(compiled.time, |own| own.time).max(Duration::from_millis(100));
             self.cache
                 .local
                 .write(&self.clang.last_run_key(), &LastRun { inputs: self.inputs.clone(), time, memory });

@@ -66,9 +66,9 @@ fn a_foreign_file_is_refused_by_name() {
 fn damage_to_any_file_of_the_cache_changes_no_output() {
     let stage = Stage::with_cache();
     let build = || {
-        let before = stage.rocm.jobs().len();
+        let before = stage.compiles();
         let outcome = stage.hipdrv("--offload-arch=gfx906 --cuda-device-only -c k.hip -o -").ok();
-        ((outcome.stdout_bytes, outcome.stderr), stage.rocm.jobs().len() - before)
+        ((outcome.stdout_bytes, outcome.stderr), stage.compiles() - before)
     };
     let clean = build().0;
     let damages: [fn(&std::path::Path, Vec<u8>); 5] = [

@@ -36,16 +36,16 @@ fn give_away(folder: &Path) {
 /// Fills a cache, and has `prepare` change one of its folders.
 fn assert_neither_read_nor_written(folder: &str, prepare: fn(&Path)) {
     let stage = Stage::with_cache();
-    let jobs_of_a_build = || {
-        let before = stage.rocm.jobs().len();
+    let compiles_of_a_build = || {
+        let before = stage.compiles();
         stage.hipdrv("--offload-arch=gfx906 --cuda-device-only -c k.hip").ok();
-        stage.rocm.jobs().len() - before
+        stage.compiles() - before
     };
-    super::running::wait_until("the cache serves the build", || jobs_of_a_build() == 0);
+    super::running::wait_until("the cache serves the build", || compiles_of_a_build() == 0);
     prepare(&stage.beside("cache").join(folder));
     let listing = || stage.command("find", "../cache -printf '%p %s %T@\\n'").ok().stdout;
     let before = listing();
-    assert_eq!(jobs_of_a_build(), 2);
+    assert_eq!(compiles_of_a_build(), 1);
     assert_eq!(listing(), before);
 }
 

@@ -68,6 +68,11 @@ impl Stage {
         self.rocm.on_job(tool, &format!("{VERBS}{script}\n"));
     }
 
+    /// The compiles started so far. Links never hit, since the stand-in for lld is a script.
+    pub fn compiles(&self) -> usize {
+        self.rocm.jobs().iter().filter(|job| job.starts_with("clang")).count()
+    }
+
     pub fn mark(&self, name: &str) -> PathBuf {
         self.beside("marks").join(name)
     }
