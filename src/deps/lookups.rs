@@ -8,8 +8,12 @@ use memchr::memmem;
 
 use crate::diagnostics::BACK_END_GROUPS;
 use crate::formats::directives::{HeaderName, Line, Source, identifier, is_identifier_byte};
+use crate::formats::outline::is_among;
 use crate::plan::Bypass;
 use crate::toolchain::Cc1;
+
+/// Macros that clang may define, and whose names are not reserved.
+const REPLACED_ANYWAY: &str = "linux unix i386";
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Lookups {
@@ -17,6 +21,8 @@ pub struct Lookups {
     pub names: Vec<HeaderName>,
     /// Those that a macro tests for, which is done beside the file that uses it.
     pub names_in_macros: Vec<Vec<u8>>,
+    /// The macros without parameters that it defines, in order.
+    macros: Vec<Box<[u8]>>,
     /// It has an `#include` of a macro.
     pub has_computed_include: bool,
     pub has_asm: bool,
@@ -50,7 +56,13 @@ impl Lookups {
                 _ => {}
             }
         }
+        found.macros.sort_unstable();
         found
+    }
+
+    /// Whether one of its macros would change `name`, were that between angle brackets in a macro.
+    pub fn may_rewrite(&self, name: &[u8]) -> bool {
+        words(name).any(|word| self.macros.binary_search_by(|known| (**known).cmp(word)).is_ok())
     }
 
     /// The front end's `-D` options, as the lines of a file.
@@ -66,24 +78,34 @@ impl Lookups {
     fn add_tests(&mut self, line: &Line) {
         let is_define = line.directive == Some(b"define");
         let (name, body) = if is_define { identifier(line.rest) } else { (&[][..], line.rest) };
+        let parameters =
+            body.strip_prefix(b"(").filter(|_| is_define).and_then(|rest| rest.split_once_str(")"));
+        self.macros.extend((is_define && parameters.is_none()).then(|| name.into()));
+        let is_replaced = |word: &[u8]| {
+            is_among(word, REPLACED_ANYWAY)
+                || word.starts_with(b"__")
+                || parameters.is_some_and(|(list, _)| words(list).any(|parameter| parameter == word))
+        };
         let mut rest = body;
         let mut last_word = &[][..];
         while let Some(at) = rest.iter().position(|&byte| is_identifier_byte(byte)) {
             let word;
             (word, rest) = identifier(&rest[at..]);
-            let is_asked_about = std::mem::replace(&mut last_word, word) == b"defined";
+            let is_only_named = is_among(std::mem::replace(&mut last_word, word), "defined struct class");
             let is_piece_of = |whole: &str, least: usize| {
                 word.len() >= least && whole.len() > word.len() && whole.as_bytes().starts_with(word)
             };
             match word {
-                _ if is_asked_about => {}
+                _ if is_only_named => {}
                 b"__has_embed" => self.bypass = Some(Bypass::EmbeddedFile),
                 _ if is_test(word) => {
                     let argument = rest.trim_ascii_start().strip_prefix(b"(").unwrap_or_default();
                     match HeaderName::at_start_of(argument) {
                         Some(header) if !is_define => self.names.push(header),
-                        // Between angle brackets, a macro's words would be expanded.
-                        Some(header) if header.is_quoted => self.names_in_macros.push(header.name),
+                        // Between angle brackets, a macro's words are expanded.
+                        Some(header) if header.is_quoted || !words(&header.name).any(is_replaced) => {
+                            self.names_in_macros.push(header.name)
+                        }
                         None if is_test(name) && only_passes_on(body, argument) => {}
                         _ => self.bypass = Some(Bypass::ComputedLookup),
                     }
@@ -94,6 +116,10 @@ impl Lookups {
             }
         }
     }
+}
+
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| !is_identifier_byte(byte)).filter(|word| !word.is_empty())
 }
 
 fn is_test(word: &[u8]) -> bool {
@@ -129,6 +155,14 @@ mod tests {
     }
 
     #[test]
+    fn the_forms_of_the_standard_library_are_followed() {
+        let found = Lookups::of(
+            b"#define HAS_TBB __has_include(<tbb/tbb.h>)\n#define TRAIT(x) struct __has_##x {};\n",
+        );
+        assert_eq!((found.names_in_macros, found.bypass), (vec![b"tbb/tbb.h".to_vec()], None));
+    }
+
+    #[test]
     fn what_cannot_be_followed_is_named() {
         let computed = [
             "#if __has_include(NAME)",
@@ -136,6 +170,7 @@ mod tests {
             "#define FOUND(x) __has_include(x)",
             "#define MY_HAS_INCLUDE(x) __has_include(#x)",
             "#define MY_HAS_INCLUDE(x) __has_include(<x.h>)",
+            "#define FOUND __has_include(<linux/x.h>)",
             "#define ASK __has_include",
             "#if APPLY(__has_include, \"x.h\")",
             "#if CAT(__has_, include)(\"x.h\")",

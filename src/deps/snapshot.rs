@@ -150,8 +150,18 @@ impl Snapshot {
         // A macro may hold a name or a test, and be used in any file.
         let mut in_macros: Vec<&[u8]> =
             all().flat_map(|(_, lookups)| &lookups.names_in_macros).map(Vec::as_slice).collect();
-        let known_in_macros: Vec<_> = known.iter().flat_map(|known| &known.names_in_macros).collect();
-        in_macros.extend(known_in_macros.iter().map(|name| name.as_slice()));
+        let is_rewritten =
+            |names: &[&[u8]], lookups: &Lookups| names.iter().any(|name| lookups.may_rewrite(name));
+        let by_known = |file: &Dependency| {
+            files.text(file.path(), file.stamp).is_none_or(|text| is_rewritten(&in_macros, &text.lookups))
+        };
+        if !in_macros.is_empty() && known.is_some_and(|known| known.sources().any(by_known)) {
+            return Err(Bypass::ComputedLookup);
+        }
+        in_macros.extend(known.iter().flat_map(|known| &known.names_in_macros).map(|name| name.as_slice()));
+        if all().any(|(_, lookups)| is_rewritten(&in_macros, lookups)) {
+            return Err(Bypass::ComputedLookup);
+        }
         let includers: Vec<&Path> = quoted.keys().copied().collect();
         let folders: Vec<&Path> = reads.folders.iter().map(|folder| &**folder).collect();
         let mut search = Search::new(files, ways);

@@ -107,3 +107,22 @@ fn a_way_that_changed_after_the_start_is_refused() {
         assert_eq!(record(&reads).first_change(&Files::new()), None);
     }
 }
+
+#[test]
+fn a_name_in_a_macro_is_followed_unless_another_macro_could_change_it() {
+    let disk = Disk::new(&[("a.h", "#define HAVE __has_include(<lib/v.h>)"), ("b.h", "#define lib other")]);
+    let refusal = |options: &[&str], sources: &[&str], known: Option<&str>| {
+        let known = known.map(|name| record(&disk.reads(&[], &[], &[name])));
+        Snapshot::record(&disk.reads(options, &["inc"], sources), known.as_ref(), &started()).err()
+    };
+    let refusals = [
+        refusal(&[], &["a.h", "b.h"], None),
+        refusal(&["-D", "v=w"], &["a.h"], None),
+        refusal(&[], &["a.h"], Some("b.h")),
+        refusal(&[], &["b.h"], Some("a.h")),
+    ];
+    assert_eq!(refusals.to_vec(), vec![Some(Bypass::ComputedLookup); 4]);
+    let snapshot = record(&disk.reads(&[], &["inc"], &["a.h"]));
+    disk.write("inc/lib/v.h", "");
+    assert!(snapshot.first_change(&Files::new()).is_some());
+}

@@ -195,10 +195,10 @@ impl Unit<'_> {
         let time = (finished.started + finished.time)
             .duration_since(front_end.ended.max(finished.started))
             .unwrap_or_default();
-        let Some(key) = (time.saturating_sub(front_end.repeated) >= WORTH_SKIPPING)
-            .then(|| self.back_end_key(ir))
-            .flatten()
-        else {
+        // On a crowded machine, most of that was spent waiting for a core.
+        let time = time.saturating_sub(front_end.repeated);
+        let cpu_time = time.mul_f64(finished.exit.cpu_time.div_duration_f64(finished.time).min(1.0));
+        let Some(key) = (cpu_time >= WORTH_SKIPPING).then(|| self.back_end_key(ir)).flatten() else {
             return Ok(None);
         };
         let early =
