@@ -1,21 +1,24 @@
 //! What one `clang -###` and one bundle show of a toolchain.
 
 use std::ffi::{OsStr, OsString};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
 
+use super::identity::{ProgramFile, identity};
 use super::lld_dialect::{LldDialect, PROBE_OPTIONS};
+use super::memory::Memory;
 use super::new_driver::{self, NewDriver};
 use super::printed::{Printed, joined};
 use super::{Cc1, Install};
 use crate::sys::disk::Stamp;
+use crate::sys::disk::entry::Digest;
 use crate::sys::process::capture;
-use crate::text::{os, os_words};
+use crate::text::os_words;
 
 /// Older clang lacks options that every job needs.
 const OLDEST_CLANG: u32 = 15;
@@ -47,7 +50,10 @@ pub struct Facts {
     pub include_folders: Vec<OsString>,
     pub library_folders: Vec<OsString>,
     pub clang_files: Watched,
-    pub lld_files: Watched,
+    lld_files: Watched,
+    /// Of the content of those files.
+    pub(super) clang_identity: Digest,
+    pub(super) lld_identity: Digest,
     /// Where a new configuration file or tool would appear.
     folders: Watched,
 }
@@ -70,9 +76,13 @@ impl Facts {
         all.all(|(path, stamp)| Stamp::of(path.as_ref()) == *stamp)
     }
 
-    pub(super) fn learn(install: &Install, options: &[OsString]) -> Result<Self> {
+    pub(super) fn learn(install: &Install, options: &[OsString], memory: &Memory) -> Result<Self> {
         let (printed, pads_ids) = std::thread::scope(|scope| {
             let pads_ids = scope.spawn(|| bundler_pads_ids(install));
+            // Programs with no build id are hashed while clang answers. `watch` recalls the digests.
+            for program in [Some(install.clang.clone()), install.tool("ld.lld").ok()].into_iter().flatten() {
+                scope.spawn(move || ProgramFile::of(&program, memory));
+            }
             (Printed::of(&install.clang, &probe_line(options)), pads_ids.join().ok().flatten())
         });
         let mut printed = printed?;
@@ -114,7 +124,7 @@ impl Facts {
                 )
             })
             .err();
-        facts.watch(install, config_folders);
+        facts.watch(install, config_folders, memory);
         Ok(facts)
     }
 
@@ -189,20 +199,28 @@ impl Facts {
         options
     }
 
-    fn watch(&mut self, install: &Install, config_folders: Vec<OsString>) {
-        let stamped = |paths: Vec<PathBuf>| {
-            paths.into_iter().map(|path| (path.clone().into(), Stamp::of(&path))).collect()
-        };
+    fn watch(&mut self, install: &Install, config_folders: Vec<OsString>, memory: &Memory) {
         let real_clang = PathBuf::from(&self.real_clang);
         // A script in a tool's place most likely runs the tool beside the real clang.
         let real_lld = real_clang.with_file_name("ld.lld");
         let lld = install.tool_near("ld.lld", Some(&real_clang)).unwrap_or(real_lld.clone());
-        self.clang_files =
-            stamped([vec![install.clang.clone(), real_clang.clone()], libraries_of(&real_clang)].concat());
-        self.lld_files = stamped([vec![lld, real_lld.clone()], libraries_of(&real_lld)].concat());
+        let examine = |called: &Path, real: &Path| -> (Digest, Watched) {
+            let programs = [called, real].map(|path| ProgramFile::of(path, memory));
+            let libraries = ProgramFile::libraries_of(real, memory);
+            let files = programs.iter().chain(&libraries).map(|file| (file.path.clone().into(), file.stamp));
+            (identity(&programs, &libraries), files.collect())
+        };
+        ((self.clang_identity, self.clang_files), (self.lld_identity, self.lld_files)) =
+            std::thread::scope(|scope| {
+                let lld = scope.spawn(|| examine(&lld, &real_lld));
+                (
+                    examine(&install.clang, &real_clang),
+                    lld.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                )
+            });
         let own = [&install.clang, &real_clang].map(|clang| clang.with_file_name(""));
-        self.folders =
-            stamped(own.into_iter().chain(config_folders.into_iter().map(PathBuf::from)).collect());
+        let folders = own.into_iter().chain(config_folders.into_iter().map(PathBuf::from));
+        self.folders = folders.map(|path| (path.clone().into(), Stamp::of(&path))).collect();
     }
 
     /// The id of the host's entry in a bundle.
@@ -238,11 +256,4 @@ pub(super) fn empty_bundle(bundler: &Path, options: &[&str]) -> Option<Vec<u8>> 
 fn bundler_pads_ids(install: &Install) -> Option<bool> {
     let bundle = empty_bundle(&install.tool("clang-offload-bundler").ok()?, &[])?;
     Some(crate::formats::bundle::read(&bundle).ok()?.first()?.id.ends_with('-'))
-}
-
-/// Most of a distribution's clang is in shared libraries. The loader lists them and runs nothing.
-fn libraries_of(program: &Path) -> Vec<PathBuf> {
-    let listed = capture(Command::new(program).arg("--version").env("LD_TRACE_LOADED_OBJECTS", "1"));
-    let library = |line: &[u8]| Some(os(line.split_once_str(" => ")?.1.rsplit_once_str(" (")?.0).into());
-    listed.map(|output| output.stdout.lines().filter_map(library).collect()).unwrap_or_default()
 }

@@ -18,6 +18,10 @@ impl Memory {
         Self { folder: root.map(|root| root.join("toolchains")) }
     }
 
+    pub fn is_usable(&self) -> bool {
+        self.folder.is_some()
+    }
+
     /// Another release may learn other things, so it has keys of its own.
     fn path(&self, key: &Digest) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(entry::hex(&entry::digest_of(&(env!("CARGO_PKG_VERSION"), key)))))

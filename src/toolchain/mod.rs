@@ -3,6 +3,7 @@
 mod cc1;
 mod discover;
 mod facts;
+mod identity;
 mod install;
 mod lld_dialect;
 mod memory;
@@ -28,7 +29,7 @@ use crate::sys::disk::entry::{Digest, digest_of};
 use crate::sys::env::Env;
 
 /// Changes with the fields of `Facts`, which are stored.
-const FACTS_FORMAT: u32 = 2;
+const FACTS_FORMAT: u32 = 3;
 
 /// An install with what is known of it.
 pub struct Toolchain {
@@ -51,7 +52,7 @@ impl Toolchain {
         let facts = match memory.recall::<Facts>(&key).filter(Facts::still_hold) {
             Some(facts) => facts,
             None => {
-                let facts = Facts::learn(&install, options)?;
+                let facts = Facts::learn(&install, options, &memory)?;
                 memory.keep(&key, &facts);
                 facts
             }
@@ -81,12 +82,12 @@ impl Toolchain {
         self.install.tool_near(name, Some(self.facts.real_clang.as_ref()))
     }
 
-    /// Changes whenever clang or a library that it loads does.
+    /// Changes whenever clang or a library that it loads does, and is the same on every machine.
     pub fn clang_identity(&self) -> Digest {
-        digest_of(&self.facts.clang_files)
+        self.facts.clang_identity
     }
 
     pub fn lld_identity(&self) -> Digest {
-        digest_of(&self.facts.lld_files)
+        self.facts.lld_identity
     }
 }
