@@ -19,7 +19,7 @@ pub mod kernel_metadata;
 pub mod kpack;
 mod msgpack;
 #[cfg(test)]
-mod mutation;
+pub mod mutation;
 mod offload_binary;
 pub mod outline;
 pub mod package;
@@ -31,5 +31,6 @@ pub mod retarget;
 pub mod samples;
 pub mod scan;
 pub mod symbols;
+pub mod unit_id;
 
 pub use error::FormatError;

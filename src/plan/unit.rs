@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::Result;
+use clap_lex::OsStrExt as _;
 
 use super::compile::Product;
 use super::planner::{Compiled, Planner};
@@ -21,6 +22,10 @@ pub struct Unit<'a> {
 impl Unit<'_> {
     pub fn path(&self) -> Option<&Path> {
         Some(&self.input.path)
+    }
+
+    fn with_id(&self, id: Option<Vec<OsString>>) -> Self {
+        Self { input: self.input, id: id.unwrap_or_else(|| self.id.clone()) }
     }
 }
 
@@ -151,6 +156,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn code_objects(&mut self, unit: &Unit) -> Result<Vec<FileId>> {
+        let unit = &unit.with_id(self.stand_in_id());
         let objects: Vec<FileId> = self.request.gpus.iter().map(|gpu| self.linkable(unit, gpu)).collect();
         let objects = self.unpacked(unit, objects)?;
         let mut linked = Vec::new();
@@ -196,16 +202,27 @@ impl<'a> Planner<'a> {
         // The host compiles beside the GPUs, and gets its fat binary afterwards.
         let placeholder = self.placeholder();
         let bare = self.scratch(concat_os!(self.host_stem(unit), ".bare.o"));
-        let mut again = self.compile(unit, None, Product::AsAsked, Some(bare), Some(placeholder));
+        // Sanitizers name sections after a hash of the object's symbols, the id among them.
+        let is_sanitized = self.host_options.any_word(|word| word.starts_with("-fsanitize"));
+        let stand_in = self.stand_in_id().filter(|_| !is_sanitized);
+        let compiled = unit.with_id(stand_in.clone());
+        let mut again = self.compile(&compiled, None, Product::AsAsked, Some(bare), Some(placeholder));
         for arg in &mut again.args {
             match arg {
                 Arg::File(_, file) if *file == placeholder => *file = fat_binary,
                 Arg::File(_, file) if *file == bare => *file = object,
+                Arg::Text(word) if stand_in.as_ref().is_some_and(|id| id[0] == *word) => {
+                    *word = unit.id[0].clone()
+                }
                 _ => {}
             }
         }
-        let embed =
-            Step::Embed { output: object.into(), host_object: bare.into(), fat_binary: fat_binary.into() };
+        let embed = Step::Embed {
+            output: object.into(),
+            unit: stand_in.and_then(|_| Some(unit.id[0].to_str()?.strip_prefix("-cuid=")?.to_owned())),
+            host_object: bare.into(),
+            fat_binary: fat_binary.into(),
+        };
         if let Action::Step { fallback, .. } = &mut self.step(unit.path(), embed).action {
             *fallback = Some(again);
         }

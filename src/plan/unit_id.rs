@@ -1,6 +1,9 @@
-//! The unit id, which all jobs of a source share. Two objects with one id do not link, so it covers the
+//! The unit id, which names a source's symbols. Two objects with one id do not link, so it covers the
 //! source, the output and every option that changes code. It leaves out the GPUs, so that adding one
 //! reuses the other jobs.
+//!
+//! Without `-fgpu-rdc`, only the names of two host symbols need it. The compiles then get a stand-in,
+//! so that their results serve any output in any folder, and the embed step writes the real id.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +14,7 @@ use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
 use crate::args::{Effect, Id, Input, Item, Opt, Route};
+use crate::formats::unit_id::STAND_IN;
 use crate::sys::disk::entry::{digest_of, hex};
 use crate::text::{concat_os, os, relative_to};
 
@@ -34,6 +38,15 @@ fn shapes_code(opt: &Opt) -> bool {
 }
 
 impl Planner<'_> {
+    /// The id for a source's jobs that leave finished GPU code, where that may be the stand-in.
+    pub fn stand_in_id(&self) -> Option<Vec<OsString>> {
+        let is_chosen = self.options.last_of(&[Id::Cuid, Id::UseCuid]).is_some();
+        // A GPU's profile counters are found by a name with the id in it.
+        let is_profiled = self.options.any_word(|word| word.starts_with("-f") && word.contains("profile-"));
+        (!is_chosen && !is_profiled && !self.invocation.rdc && self.invocation.save_temps.is_none())
+            .then(|| vec![format!("-cuid={STAND_IN}").into()])
+    }
+
     /// The options that give a source's jobs their id.
     pub fn unit_id(&self, index: usize, input: &Input) -> Vec<OsString> {
         let kind = self.options.last(Id::UseCuid);
@@ -61,6 +74,16 @@ impl Planner<'_> {
             text,
         ));
         vec![format!("-cuid={}", &hex(&digest)[..16]).into()]
+    }
+
+    /// Whether `id` is made from the checkout's absolute path.
+    pub fn holds_checkout(&self, id: &[OsString]) -> bool {
+        let is_made = !id.is_empty() && self.options.last_of(&[Id::Cuid, Id::UseCuid]).is_none();
+        is_made
+            && self.stand_in_id().is_none_or(|stand_in| stand_in != id)
+            && self.request.base_folder.is_none()
+            && !self.request.is_reproducible
+            && self.prefix_maps().is_empty()
     }
 
     /// Tells a partial link from every other that can end up in one program with it.

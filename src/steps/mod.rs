@@ -16,7 +16,7 @@ pub use package::Package;
 pub use rdc::{Gather, Link, Object, Operand};
 pub use text::{Database, Depfile};
 
-use crate::formats::embed;
+use crate::formats::{embed, unit_id};
 use crate::plan::{Arg, args};
 use crate::sys::disk::{Input, Releasing, write_named};
 
@@ -35,6 +35,9 @@ pub enum Step {
     Embed {
         #[arg(short, long)]
         output: Arg,
+        /// The unit id to write in the place of its stand-in
+        #[arg(long, value_parser = unit_id::parse)]
+        unit: Option<String>,
         host_object: Arg,
         fat_binary: Arg,
     },
@@ -81,7 +84,8 @@ const LAYOUT: &[u8] =
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "{0} does not hold the placeholder in .hip_fatbin alone\n  help: compile the host with the real fat binary"
+    "{0} holds the placeholder outside .hip_fatbin, or another unit id than the stand-in\n  \
+     help: compile the host with the real fat binary and unit id"
 )]
 pub struct CannotEmbed(PathBuf);
 
@@ -118,8 +122,9 @@ impl Step {
         let (name, words) = match self {
             Self::Create(create) => ("create", create.words()),
             Self::Placeholder { .. } => ("placeholder", Vec::new()),
-            Self::Embed { host_object, fat_binary, .. } => {
-                ("embed", vec![host_object.clone(), fat_binary.clone()])
+            Self::Embed { unit, host_object, fat_binary, .. } => {
+                let unit = unit.iter().map(|id| format!("--unit={id}").into());
+                ("embed", unit.chain([host_object.clone(), fat_binary.clone()]).collect())
             }
             Self::Layout { .. } => ("layout", Vec::new()),
             Self::Package(package) => ("package", package.words()),
@@ -139,10 +144,13 @@ impl Step {
         match self {
             Self::Create(create) => create.run(paths),
             Self::Placeholder { .. } => write_named(&output, |out| out.write_all(embed::PLACEHOLDER)),
-            Self::Embed { host_object, fat_binary, .. } => {
+            Self::Embed { unit, host_object, fat_binary, .. } => {
                 let host_object = host_object.path(paths);
-                let inputs @ [host, fat_binary] =
-                    &[Input::open(&host_object)?, Input::open(&fat_binary.path(paths))?];
+                let mut host = Input::open(&host_object)?;
+                if let Some(id) = unit {
+                    host = Input::Read(unit_id::with_id(&host, id).ok_or(CannotEmbed(host_object.clone()))?);
+                }
+                let inputs @ [host, fat_binary] = &[host, Input::open(&fat_binary.path(paths))?];
                 let placeholders = host.count(embed::PLACEHOLDER);
                 let embedding =
                     embed::prepare(host, placeholders, fat_binary).ok_or(CannotEmbed(host_object))?;

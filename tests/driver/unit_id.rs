@@ -9,7 +9,9 @@ fn id(project: &Project, folder: &str, words: &str) -> String {
     let folder = project.path(folder).components().collect::<std::path::PathBuf>();
     let words = words.replace('@', folder.to_str().unwrap());
     let script = project.hipdrv(&format!("-### -c {words}")).current_dir(folder).ok().stderr;
-    let ids: BTreeSet<&str> = script.split('"').filter(|word| word.starts_with("-cuid=")).collect();
+    // The embed step writes it, unless the compiles need it themselves.
+    let option = if script.contains("--unit=") { "--unit=" } else { "-cuid=" };
+    let ids: BTreeSet<&str> = script.split('"').filter_map(|word| word.strip_prefix(option)).collect();
     assert_eq!(ids.len(), 1, "{script}");
     ids.first().unwrap().to_string()
 }
