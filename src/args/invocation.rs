@@ -141,8 +141,8 @@ impl Invocation {
 const OWN_GPU_CODE: [&str; 3] =
     ["-fcuda-include-gpubinary", "-foffload-include-binary", "-fembed-offload-object="];
 
-/// Why the line goes to clang whole, if it does.
-pub fn reason_for_clang(line: &Line) -> Option<String> {
+/// Why the line goes to clang whole, if it does. `is_plain` says that it is a compile for the cache.
+pub fn reason_for_clang(line: &Line, is_plain: bool) -> Option<String> {
     let options = line.options();
     for opt in options.iter() {
         let value = opt.text();
@@ -177,7 +177,7 @@ pub fn reason_for_clang(line: &Line) -> Option<String> {
     }
     let mut sources: Vec<_> = line.inputs().filter(|input| input.language() != Language::Linker).collect();
     let may_have_gpu_code = genco || phase == Phase::Link || sources.iter().any(|source| source.is_hip());
-    if !may_have_gpu_code {
+    if !may_have_gpu_code && !is_plain {
         return Some("it has no HIP source".into());
     }
     sources.sort_by_key(|source| source.stem());

@@ -87,7 +87,7 @@ fn plan_line(text: &[u8]) -> Result<String> {
         hipcc::translate(&mut line, &install, &Env::default())?;
     }
     line.for_clang();
-    if args::reason_for_clang(&line).is_some() || !line.inputs().any(|input| input.is_hip()) {
+    if args::reason_for_clang(&line, false).is_some() || !line.inputs().any(|input| input.is_hip()) {
         return Ok("for clang".into());
     }
     args::make_relative(&mut line, Path::new("/base"), Path::new("/base/build"));
@@ -101,6 +101,7 @@ fn plan_line(text: &[u8]) -> Result<String> {
         invocation: &invocation,
         gpus: &args::finish_gpus(&invocation.line, ids, &mut Vec::new())?,
         link: &LinkInputs::find(&invocation.line, &[])?,
+        is_plain: false,
         links_objects: false,
         clang: "clang++".into(),
         facts: &facts,

@@ -245,6 +245,8 @@ pub enum Unused {
     #[default]
     Warn,
     Fail,
+    /// There is one job, so what it says stands.
+    AsSaid,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

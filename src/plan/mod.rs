@@ -53,6 +53,8 @@ pub struct Request<'a> {
     pub link: &'a LinkInputs,
     /// Whether objects that are already built bring device code to link.
     pub links_objects: bool,
+    /// Whether the line is one compile of C or C++.
+    pub is_plain: bool,
     pub clang: PathBuf,
     pub facts: &'a Facts,
     pub tools: &'a dyn Tools,

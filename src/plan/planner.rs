@@ -63,7 +63,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn finish(mut self) -> Result<(Plan, Vec<String>)> {
-        self.plan.unused = self.unused_options();
+        self.plan.unused = if self.request.is_plain { Unused::AsSaid } else { self.unused_options() };
         if self.new_driver.is_some_and(|driver| driver.has_triple_for_each_gpu) {
             let ids = || self.request.gpus.iter().map(|gpu| gpu.id.clone());
             let triples =

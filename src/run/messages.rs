@@ -51,7 +51,7 @@ impl<'a> Messages<'a> {
             file.take(MAX_COMPARED).read_to_end(&mut text)?;
         }
         let is_long = text.len() as u64 == MAX_COMPARED;
-        if matches!(task.job.kind(), Kind::Compile | Kind::HostLink) {
+        if matches!(task.job.kind(), Kind::Compile | Kind::HostLink) && self.plan.unused != Unused::AsSaid {
             text = self.take_unused(&text);
         }
         let (remaining, held) = self.groups.entry(group_of(task.job)).or_default();
@@ -91,7 +91,7 @@ impl<'a> Messages<'a> {
         for line in &lines {
             match self.plan.unused {
                 Unused::Ignore => {}
-                Unused::Warn => say(line),
+                Unused::Warn | Unused::AsSaid => say(line),
                 Unused::Fail => say(without_colour(line)
                     .replacen("warning: ", "error: ", 1)
                     .replace("[-W", "[-Werror,-W")),

@@ -6,9 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
-use super::hand_over;
 use crate::args::{Id, Line, response};
-use crate::sys::env::Env;
 use crate::text::concat_os;
 use crate::toolchain::Toolchain;
 
@@ -30,9 +28,8 @@ pub fn probe_options(line: &Line, current_folder: &Path) -> Vec<OsString> {
     probed.chain(driver).flatten().collect()
 }
 
-/// Puts the options of clang's configuration files on the line, where they apply once, and those
-/// that point clang at this ROCm.
-pub fn add_configuration(line: &mut Line, toolchain: &Toolchain, env: &Env) -> Result<()> {
+/// Puts the options of clang's configuration files on the line, where they apply once.
+pub fn add_configuration(line: &mut Line, toolchain: &Toolchain) -> Result<()> {
     let (mut head, mut tail) = (Vec::new(), Vec::new());
     for file in &toolchain.facts.config_files {
         for word in response::read_config(file.as_ref(), &toolchain.facts.config_folders)? {
@@ -48,6 +45,5 @@ pub fn add_configuration(line: &mut Line, toolchain: &Toolchain, env: &Env) -> R
     }
     line.prepend(Line::implicit(head)?);
     line.items.append(&mut Line::implicit(tail)?.items);
-    line.prepend(Line::implicit(hand_over::install_flags(&toolchain.install, line, env))?);
     Ok(())
 }

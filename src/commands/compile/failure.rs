@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use bstr::ByteSlice;
 
 use super::print::own_path;
-use crate::args::Invocation;
+use crate::args::{Invocation, Language};
 use crate::commands::doctor;
 use crate::formats::quoting::command_line;
 use crate::plan::Kind;
@@ -31,6 +31,11 @@ fn without_stack_dump(messages: &[u8]) -> Option<Vec<u8>> {
 /// Call it before the job's messages are shown, since it may correct them.
 pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<u8>> {
     let job = task.job;
+    let is_plain = !invocation.links_host()
+        && invocation.line.inputs().all(|input| input.language() == Language::CFamily);
+    if is_plain && exit.status.code().is_some() {
+        return None;
+    }
     let mut messages = Vec::new();
     let _ = File::open(task.stderr()).and_then(|file| file.take(MAX_MESSAGES).read_to_end(&mut messages));
     if let Some(plain) = without_stack_dump(&messages).filter(|_| messages.len() < MAX_MESSAGES as usize) {

@@ -8,6 +8,7 @@ mod hand_over;
 mod machine;
 mod perform;
 mod persona;
+mod plain;
 mod print;
 
 use std::ffi::OsString;
@@ -56,8 +57,10 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         line.inputs().next().is_none()
             && line.options().last_of(&[Id::Library, Id::Wl, Id::Xlinker]).is_none()
     };
-    if let Some(reason) =
-        args::reason_for_clang(&line).or(is_overridden).or(has_no_work().then(|| "it has no input".into()))
+    let mut is_plain = plain::is_cacheable(&line, env);
+    if let Some(reason) = args::reason_for_clang(&line, is_plain)
+        .or(is_overridden)
+        .or(has_no_work().then(|| "it has no input".into()))
     {
         return hand_over.to_clang(&reason);
     }
@@ -75,9 +78,13 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         hand_over::say_once(&toolchain, &line, &reason);
         return hand_over.to_clang(&reason);
     }
-    configuration::add_configuration(&mut line, &toolchain, env)?;
+    configuration::add_configuration(&mut line, &toolchain)?;
+    is_plain = is_plain && plain::is_cacheable(&line, env);
+    if !is_plain {
+        line.prepend(Line::implicit(hand_over::install_flags(&toolchain.install, &line, env))?);
+    }
     args::keep_c_headers_last(&mut line);
-    if let Some(reason) = args::reason_for_clang(&line) {
+    if let Some(reason) = args::reason_for_clang(&line, is_plain) {
         return hand_over.to_clang(&reason);
     }
     let base_folder = env.base_folder(&current_folder);
@@ -91,6 +98,7 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     let links_objects = device_code::links_objects(&invocation, &link)?;
     let is_huge = invocation.links_host() && link.is_huge();
     if !links_objects
+        && !is_plain
         && !is_huge
         && !invocation.links_foreign_code
         && !line.inputs().any(|input| input.is_hip())
@@ -121,13 +129,17 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     }
 
     let mut warnings = Vec::new();
-    let gpus =
-        device_code::choose_gpus(&invocation, &machine, &persona, &link, links_objects, &mut warnings)?;
+    let gpus = if is_plain {
+        Vec::new()
+    } else {
+        device_code::choose_gpus(&invocation, &machine, &persona, &link, links_objects, &mut warnings)?
+    };
     let (plan, notes) = plan::plan(&Request {
         invocation: &invocation,
         gpus: &gpus,
         link: &link,
         links_objects,
+        is_plain,
         clang: toolchain.install.clang.clone(),
         facts: &toolchain.facts,
         tools: &machine,
@@ -146,6 +158,9 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0),
         words: &expanded,
     })?;
+    if let Some(reason) = plain::reason_not_cached(&plan).filter(|_| is_plain) {
+        return hand_over.to_clang(reason);
+    }
     perform::refuse_to_overwrite_inputs(&plan, line, &link)?;
     perform::report(line, &warnings, &notes);
     perform::perform(&plan, &invocation, &machine, jobserver)

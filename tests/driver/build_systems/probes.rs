@@ -66,8 +66,12 @@ fn verbose_probes_name_the_rocm_in_use() {
 fn a_probe_runs_clang_once_and_nothing_else() {
     let (project, rocm) = Project::with_fake_rocm(21);
     crate::support::write_script(&rocm.bin("clang"), r#"echo "$PPID $*" >>calls"#);
-    project.write("plain.cpp", "");
-    for line in ["--version", "-v", "-dumpmachine", "-print-search-dirs", "-x c++ -E -dM -", "-c plain.cpp"] {
+    let tried =
+        ["conftest.c", "CMakeFiles/CMakeScratch/TryCompile-1/src.cxx", "meson-private/tmp1/testfile.cpp"];
+    tried.iter().for_each(|source| _ = project.write(source, ""));
+    let compiles = tried.map(|source| format!("-c {source}"));
+    let questions = ["--version", "-v", "-dumpmachine", "-print-search-dirs", "-x c++ -E -dM -"];
+    for line in questions.into_iter().chain(compiles.iter().map(String::as_str)) {
         project.write("calls", "").hipdrv(line).ok();
         let calls = project.text("calls");
         assert_eq!(calls.lines().count(), 1, "{line}: {calls}");

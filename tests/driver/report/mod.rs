@@ -189,10 +189,10 @@ fn a_line_that_goes_to_clang_whole_is_recorded_and_ends_as_clang_does() {
     let (mut project, rocm) = Project::with_fake_rocm(19);
     project.set("HIPDRV_TRACE", "trace").write("a.cpp", "");
     rocm.on_job("clang", "echo out; echo said >&2; exit 7");
-    let outcome = project.hipdrv("-c a.cpp").exits(7);
+    let outcome = project.hipdrv("-S a.cpp").exits(7);
     assert_eq!((&*outcome.stdout, &*outcome.stderr), ("out\n", "said\n"));
     rocm.on_job("clang", "kill -TERM $$");
-    assert_eq!(project.hipdrv("-c a.cpp").outcome().code, None);
+    assert_eq!(project.hipdrv("-S a.cpp").outcome().code, None);
     let files = &report(&project)["files"];
     assert_eq!((&files[0]["name"], &files[0]["failed"]), (&json!(project.path("a.cpp")), &json!(2)));
 }
@@ -202,7 +202,7 @@ fn a_recorded_clang_does_not_outlive_a_killed_hipdrv() {
     let (mut project, rocm) = Project::with_fake_rocm(19);
     project.set("HIPDRV_TRACE", "trace").write("a.cpp", "");
     rocm.on_job("clang", "kill -KILL $PPID; for _ in $(seq 300); do sleep 0.1; done; echo outlived");
-    let outcome = project.hipdrv("-c a.cpp").outcome();
+    let outcome = project.hipdrv("-S a.cpp").outcome();
     assert_eq!((outcome.code, &*outcome.stdout), (None, ""));
 }
 
