@@ -20,6 +20,8 @@ pub enum Kind {
     Prefix,
     Precompiled,
     Twins,
+    /// What has lately gone wrong with a shared store.
+    Health,
     /// An empty file, of which only being there or being locked counts.
     Mark,
 }
@@ -45,6 +47,7 @@ impl Kind {
             Self::Prefix => "prefix",
             Self::Precompiled => "precompiled",
             Self::Twins => "twins",
+            Self::Health => "health",
             Self::Mark => "mark",
         }
     }

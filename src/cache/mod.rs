@@ -2,19 +2,25 @@
 
 pub mod counters;
 mod key;
+mod lists;
 mod local;
 mod result;
 mod settings;
+mod shared;
 mod store;
 
-use std::sync::{Mutex, PoisonError};
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
 
 use anyhow::Result;
 
 pub use key::{ActionKey, Kind};
+pub use lists::Listed;
 pub use local::LocalStore;
 pub use result::{ActionResult, output_mode, outputs};
 pub use settings::Settings;
+pub use shared::SharedStore;
 pub use store::Store;
 
 use crate::sys::env::Env;
@@ -23,6 +29,9 @@ use counters::Counters;
 pub struct Cache {
     pub settings: Settings,
     pub local: LocalStore,
+    /// Asked for what the local store lacks.
+    pub shared: Option<Arc<SharedStore>>,
+    uploads: Mutex<Vec<JoinHandle<io::Result<()>>>>,
     counted: Mutex<Counters>,
 }
 
@@ -41,7 +50,14 @@ impl Cache {
             }
             None => Err("neither HIPDRV_CACHE_DIR nor HOME is set".into()),
         };
-        Ok(local.map(|local| Self { settings, local, counted: Mutex::default() }))
+        let shared = local.as_ref().map_or(Ok(None), |local| SharedStore::open(env, local))?.map(Arc::new);
+        Ok(local.map(|local| Self {
+            settings,
+            local,
+            shared,
+            uploads: Mutex::default(),
+            counted: Mutex::default(),
+        }))
     }
 
     pub fn count(&self, name: &str, amount: u64) {
@@ -52,6 +68,7 @@ impl Cache {
     /// Adds this process's counts, and trims the store if it has outgrown its size. Outputs are in
     /// place by now, and no other process waits for the trim.
     pub fn finish(self) {
+        self.finish_sharing();
         let (counted, added) =
             (self.counted.into_inner().unwrap_or_else(PoisonError::into_inner), self.local.added());
         if counted.is_empty() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ActionKey, Cache, Kind, Store};
+use super::{ActionKey, Cache, Kind, Listed, Store};
 use crate::plan::{self, Action, Bypass};
 use crate::run::Task;
 use crate::sys::disk::entry::Digest;
@@ -19,6 +19,15 @@ pub struct ActionResult {
     pub outputs: Vec<Option<Digest>>,
     pub messages: Option<Digest>,
     pub time: Duration,
+}
+
+/// A link's record is its result alone.
+impl Listed for ActionResult {
+    const MOST: usize = 1;
+
+    fn contents(&self) -> Vec<Digest> {
+        self.outputs.iter().chain([&self.messages]).flatten().copied().collect()
+    }
 }
 
 /// A job's outputs, less its depfile, which is kept whether the line asks for one or not.
@@ -40,10 +49,19 @@ impl Cache {
         self.local.add_content(Kind::Content, file).ok()
     }
 
+    /// What comes from the shared store stays in the local one.
     pub fn restore_file(&self, digest: &Digest, to: &Path, mode: u32) -> Option<()> {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(to).ok()?;
-        let copied = self.local.copy_content(&ActionKey::of_content(digest), &mut file);
-        copied.or_else(|| fs::remove_file(to).ok().and(None))
+        let key = ActionKey::of_content(digest);
+        let write = |copy: &dyn Fn(&mut File) -> Option<()>| {
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(mode).open(to).ok()?;
+            copy(&mut file).or_else(|| fs::remove_file(to).ok().and(None))
+        };
+        write(&|file| self.local.copy_content(&key, file)).or_else(|| {
+            write(&|file| self.shared.as_ref()?.copy_content(&key, file))?;
+            let _ = File::open(to).and_then(|mut file| self.local.put(&key, &mut file));
+            Some(())
+        })
     }
 
     /// `Ok(None)` if the store cannot take it.

@@ -44,9 +44,18 @@ impl Settings {
             variables: CLANG_VARIABLES
                 .split_ascii_whitespace()
                 .filter_map(|name| Some((name.into(), env.get(name)?.into())))
+                .filter(|(name, value)| name != "SOURCE_DATE_EPOCH" || !is_valid_epoch(value))
                 .collect(),
         })
     }
+}
+
+/// Clang then shows it only in the time macros, whose users are not cached. Many builds set it to the
+/// time of the last commit, and would never hit.
+fn is_valid_epoch(value: &OsString) -> bool {
+    const END_OF_YEAR_9999: u64 = 253_402_300_799;
+    let digits = value.to_str().filter(|text| !text.starts_with('+'));
+    digits.and_then(|text| text.parse().ok()).is_some_and(|seconds: u64| seconds <= END_OF_YEAR_9999)
 }
 
 fn verified_share(env: &Env) -> Result<f64> {

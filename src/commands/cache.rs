@@ -9,8 +9,9 @@ use serde::Serialize;
 
 use super::{json, table};
 use crate::cache::counters::{self, Counters};
-use crate::cache::{self, LocalStore, Settings};
+use crate::cache::{self, LocalStore, Settings, SharedStore};
 use crate::sys::env::Env;
+use crate::toolchain::{Search, Toolchain, discover};
 
 /// Show, trim or clear the cache
 #[derive(clap::Args)]
@@ -52,12 +53,26 @@ struct Stats {
     bypassed: Counters,
     /// Runs, hits and fallbacks.
     remote: Counters,
+    shared: Shared,
+    /// Why the toolchain in use gets no help from the cache, if it does not.
+    off_fast_path: Option<String>,
     headers_built: u64,
     headers_reused: u64,
     seconds_saved: f64,
     files: u64,
     bytes: u64,
     max_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Shared {
+    url: Option<String>,
+    read_only: bool,
+    hits: u64,
+    misses: u64,
+    errors: u64,
+    uploads: u64,
+    seconds_saved: f64,
 }
 
 pub fn run(args: Args, env: &Env) -> Result<ExitCode> {
@@ -80,7 +95,7 @@ pub fn run(args: Args, env: &Env) -> Result<ExitCode> {
         }
         Action::Stats { json, zero } => {
             let store = open()?;
-            let stats = Stats::of(&store, folder.display().to_string(), Settings::read(env)?.max_size);
+            let stats = Stats::of(&store, folder.display().to_string(), env)?;
             if json { json::print(out, &stats) } else { stats.print(out) }?;
             if zero {
                 counters::update(&store.root, |all| all.retain(|name, _| name == counters::BYTES))?;
@@ -90,12 +105,19 @@ pub fn run(args: Args, env: &Env) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Of the toolchain that a line with no options would use.
+fn reason_off_fast_path(env: &Env) -> Option<String> {
+    let search = Search { env, driver: "clang++", rocm_path: None, clang: None, system: "/".as_ref() };
+    Toolchain::open(discover(&search).ok()?, &[], env).ok()?.reason_off_fast_path()
+}
+
 fn megabytes(bytes: u64) -> String {
     format!("{:.1} MB", bytes as f64 / 1e6)
 }
 
 impl Stats {
-    fn of(store: &LocalStore, path: String, max_bytes: u64) -> Self {
+    fn of(store: &LocalStore, path: String, env: &Env) -> Result<Self> {
+        let (max_bytes, shared) = (Settings::read(env)?.max_size, SharedStore::open(env, store)?);
         let all = counters::update(&store.root, |_| {}).unwrap_or_else(|_| counters::read(&store.root));
         let one = |name: &str| all.get(name).copied().unwrap_or(0);
         let group = |prefix: &str| -> Counters {
@@ -104,7 +126,7 @@ impl Stats {
                 .collect()
         };
         let (hits_by_job, misses_by_job, usage) = (group("hits."), group("misses."), store.trim(u64::MAX));
-        Self {
+        Ok(Self {
             path,
             hits: hits_by_job.values().sum(),
             misses: misses_by_job.values().sum(),
@@ -118,24 +140,42 @@ impl Stats {
             remote: ["runs", "hits", "fallbacks"]
                 .map(|name| (name.into(), one(&format!("remote.{name}"))))
                 .into(),
+            shared: Shared {
+                url: shared.as_ref().map(SharedStore::shown),
+                read_only: shared.is_some_and(|shared| shared.is_read_only),
+                hits: one("shared.hits"),
+                misses: one("shared.misses"),
+                errors: one("shared.errors"),
+                uploads: one("shared.uploads"),
+                seconds_saved: one("shared.milliseconds_saved") as f64 / 1000.0,
+            },
+            off_fast_path: reason_off_fast_path(env),
             headers_built: one("headers_built"),
             headers_reused: one("headers_reused"),
             seconds_saved: one("milliseconds_saved") as f64 / 1000.0,
             files: usage.files,
             bytes: usage.bytes,
             max_bytes,
-        }
+        })
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(
             out,
-            "{}: {} of {}, in {} files\n",
+            "{}: {} of {}, in {} files",
             self.path,
             megabytes(self.bytes),
             megabytes(self.max_bytes),
             self.files
         )?;
+        let shared = &self.shared;
+        if let Some(url) = &shared.url {
+            writeln!(out, "shared: {url}{}", if shared.read_only { ", read-only" } else { "" })?;
+        }
+        if let Some(reason) = &self.off_fast_path {
+            writeln!(out, "nothing is cached, since {reason}")?;
+        }
+        writeln!(out)?;
         let mut rows = Vec::new();
         let mut add = |name: &str, total: u64, parts: &Counters| {
             rows.push(vec![name.to_owned(), total.to_string()]);
@@ -160,6 +200,13 @@ impl Stats {
             add("shortcuts verified", self.verified, &[("differed".into(), self.differed)].into());
         }
         add("seconds of jobs saved", self.seconds_saved as u64, &none);
+        if shared.url.is_some() || shared.hits + shared.misses + shared.errors > 0 {
+            add("shared hits", shared.hits, &none);
+            add("shared misses", shared.misses, &none);
+            add("shared errors", shared.errors, &none);
+            add("shared uploads", shared.uploads, &none);
+            add("seconds saved by shared hits", shared.seconds_saved as u64, &none);
+        }
         table::print(out, &["WHAT", "COUNT"], &rows)
     }
 }

@@ -27,7 +27,7 @@ const OPTIONS: [(&str, &str, &str); 6] = [
     ("--hipdrv-print=", "FORMS", "Change -###: any of json, stable and cc1"),
 ];
 
-const VARIABLES: [(&str, &str); 14] = [
+const VARIABLES: [(&str, &str); 17] = [
     ("ROCM_PATH, HIP_PATH", "The ROCm to use"),
     ("HIP_CLANG_PATH", "The folder of the clang to use"),
     ("HIPDRV_AS=hipcc", "Take hipcc's defaults, as under a link of that name"),
@@ -36,6 +36,9 @@ const VARIABLES: [(&str, &str); 14] = [
     ("HIPDRV_CACHE_DIR=DIR", "Where the cache is (~/.cache/hipdrv)"),
     ("HIPDRV_CACHE_SIZE=SIZE", "How large it may grow (5G)"),
     ("HIPDRV_CACHE_BASE_DIR=DIR", "Share results between checkouts, each in its DIR"),
+    ("HIPDRV_CACHE_URL=URL", "A shared cache; HIPDRV_CACHE_READ_ONLY=1 only reads"),
+    ("HIPDRV_CACHE_TOKEN=TOKEN", "Its token, or else in HIPDRV_CACHE_TOKEN_FILE"),
+    ("HIPDRV_CACHE_TIMEOUT=N", "Seconds to wait for it (10)"),
     ("HIPDRV_REMOTE=ADDRESS", "Compile on a cluster, with HIPDRV_REMOTE_OPTIONS"),
     ("HIPDRV_REMOTE_JOBS=N", "Jobs there at once, each for HIPDRV_REMOTE_TIMEOUT"),
     ("HIPDRV_PCH=off", "Do not precompile the headers that sources share"),

@@ -3,10 +3,12 @@
 mod driver;
 mod files;
 mod lookups;
+mod portable;
 mod reads;
 mod search;
 mod snapshot;
 
 pub use files::{Files, Memo, digest};
+pub use portable::Move;
 pub use reads::{Reads, Reports};
 pub use snapshot::{Change, Snapshot};

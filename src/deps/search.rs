@@ -11,6 +11,7 @@ use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
 use super::files::{Files, Memo};
+use super::portable::Move;
 use crate::sys::disk::Stamp;
 use crate::text::path_of;
 
@@ -65,6 +66,36 @@ impl<'a> Names<'a> {
 }
 
 impl Searched {
+    pub fn forget_stamps(&mut self) {
+        self.folders.iter_mut().for_each(|folder| folder.stamp = None);
+    }
+
+    pub fn renew_stamps(&mut self, files: &Files) {
+        let names = Names::new(self.names.split_str("\0").collect());
+        for folder in &mut self.folders {
+            let path = path_of(&folder.path);
+            let is_dangling = |at: usize| {
+                let entry = path.join(path_of(names.list[at]));
+                entry.is_symlink() && !entry.exists()
+            };
+            let now = files.stamp(path).filter(|now| files.is_settled(now));
+            folder.stamp =
+                now.filter(|_| now == folder.stamp || !names.candidates(path).into_iter().any(is_dangling));
+        }
+    }
+
+    pub fn moved(&self, way: Move) -> Option<Self> {
+        let own_name = way.from.file_name()?.as_encoded_bytes();
+        let leads_in = |folder: &Folder| {
+            way.from.parent() == Some(path_of(&folder.path))
+                && self.names.split_str("\0").any(|name| name == own_name)
+        };
+        let folders =
+            self.folders.iter().map(|folder| Folder { path: way.path(&folder.path), ..folder.clone() });
+        (!self.folders.iter().any(leads_in))
+            .then(|| Self { names: self.names.clone(), folders: folders.collect() })
+    }
+
     /// A path that has come or gone, and whether it has come.
     pub fn first_change(&self, files: &Files) -> Option<(PathBuf, bool)> {
         let mut names = None;

@@ -20,7 +20,7 @@ use crate::text::path_of;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dependency {
-    path: BString,
+    pub(super) path: BString,
     pub stamp: Stamp,
     pub digest: Digest,
     pub is_source: bool,
@@ -29,7 +29,7 @@ pub struct Dependency {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub files: Vec<Dependency>,
-    searched: Vec<Searched>,
+    pub(super) searched: Vec<Searched>,
     /// The names that macros test for with `__has_include`, wherever they come to be used.
     names_in_macros: Vec<BString>,
     /// A source or a macro option names a warning that a back end gives.

@@ -73,10 +73,11 @@ impl<'a> Planner<'a> {
         let stdin = unit.input.is_stdin().then(|| self.stdin());
         let without_macros =
             self.flags(unit.input, gpu, &options, |opt| opt.id != Id::Define && opt.id != Id::Undefine);
-        let reuse = match self.bypass(unit.input) {
+        let mut reuse = match self.bypass(unit.input) {
             Some(reason) => Err(reason),
             None => reuse::of_compile(self.request, unit.input, &options, gpu.is_some(), without_macros),
         };
+        reuse.iter_mut().for_each(|reuse| reuse.location.is_in_unit_id = self.holds_checkout(&unit.id));
         let colour = self.colour(gpu);
         let compile =
             Compile { program: self.request.clang.clone(), flags, action, depfile, colour, stdin, reuse };

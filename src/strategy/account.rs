@@ -19,6 +19,8 @@ pub enum Served {
     #[default]
     Ran,
     Hit,
+    /// The shared store had its result.
+    SharedHit,
     /// Its front end gave IR that was seen before, so its back end was skipped.
     StoppedEarly,
     /// It is another GPU's result under this GPU's name.
@@ -33,10 +35,15 @@ pub enum Served {
 }
 
 impl Served {
+    pub fn is_hit(self) -> bool {
+        matches!(self, Self::Hit | Self::SharedHit)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ran => "ran",
             Self::Hit => "hit",
+            Self::SharedHit => "shared-hit",
             Self::StoppedEarly => "stopped-early",
             Self::Twin => "twin",
             Self::Bypassed => "bypassed",
@@ -209,13 +216,19 @@ impl Build<'_> {
         let (Some(cache), Some(kind)) = (&self.cache, counted_kind(job)) else { return };
         let name = match (story.served, &story.bypass) {
             (_, Some(reason)) => format!("bypassed.{}", reason.describe().0),
-            (Served::Hit, _) => format!("hits.{kind}"),
+            (Served::Hit | Served::SharedHit, _) => format!("hits.{kind}"),
             (Served::StoppedEarly, _) => "stopped_early".into(),
             (Served::Twin, _) => "twins".into(),
             _ => format!("misses.{kind}"),
         };
         cache.count(&name, 1);
         cache.count("milliseconds_saved", story.saved.as_millis() as u64);
+        if story.served == Served::SharedHit {
+            cache.count("shared.hits", 1);
+            cache.count("shared.milliseconds_saved", story.saved.as_millis() as u64);
+        } else if cache.shared.is_some() && story.served != Served::Hit && story.bypass.is_none() {
+            cache.count("shared.misses", 1);
+        }
         cache.count("remote.fallbacks", story.fell_back.into());
     }
 
@@ -226,10 +239,10 @@ impl Build<'_> {
             self.plan.jobs.iter().enumerate().filter(|(_, job)| self.explains && counted_kind(job).is_some())
         {
             let story = self.story(index);
-            let first = if story.served == Served::Hit {
-                Some("cached")
-            } else {
-                story.miss.as_ref().map(|miss| &*miss.text)
+            let first = match story.served {
+                Served::Hit => Some("cached"),
+                Served::SharedHit => Some("from the shared cache"),
+                _ => story.miss.as_ref().map(|miss| &*miss.text),
             };
             let added = story
                 .added

@@ -17,7 +17,7 @@ use super::compile::{Compiled, Unit};
 use super::headers::Reused;
 use super::key::stable_words;
 use super::verify::Shortcut;
-use crate::cache::{ActionKey, ActionResult, Kind, Store};
+use crate::cache::{ActionKey, ActionResult, Kind, Listed};
 use crate::deps::Snapshot;
 use crate::diagnostics::{BACK_END_GROUPS, BackEndMessages};
 use crate::exec::Finished;
@@ -29,8 +29,6 @@ use crate::text::path_of;
 
 /// A skip costs a run of the preprocessor, for the depfile that the ended compile never writes.
 const WORTH_SKIPPING: Duration = Duration::from_millis(300);
-/// They differ in order, in pragmas or in their messages.
-const MAX_ENTRIES: usize = 4;
 
 /// All but the IR's parts that an earlier back end's result depends on.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,7 +44,16 @@ pub struct Conditions {
     messages: BackEndMessages,
 }
 
-pub type Entries = Vec<(Conditions, ActionResult)>;
+type Entry = (Conditions, ActionResult);
+
+impl Listed for Entry {
+    /// They differ in order, in pragmas or in their messages.
+    const MOST: usize = 4;
+
+    fn contents(&self) -> Vec<Digest> {
+        self.1.contents()
+    }
+}
 
 /// A back end that has just run, and is worth keeping.
 pub struct Learnt {
@@ -121,7 +128,7 @@ impl Unit<'_> {
 
     pub fn known_back_end(&self, front_end: &FrontEnd, headers: Option<&Reused>) -> Option<Known> {
         let ir = &front_end.ir;
-        let entries: Entries = self.cache.local.read(&self.back_end_key(ir)?)?;
+        let key = self.back_end_key(ir)?;
         let said = headers
             .map_or(Some(front_end.said.clone()), |headers| headers.restore_messages(&front_end.said))?;
         let is_hip = self
@@ -134,7 +141,7 @@ impl Unit<'_> {
             Side::Device(gpu) => Some(&*gpu.processor),
             Side::Host => is_hip.then_some("host"),
         };
-        let serves = |(conditions, result): (Conditions, ActionResult)| {
+        let serves = |(conditions, result): Entry| {
             // Order may differ only as it does between a compile with precompiled headers and one without.
             let is_reordered = conditions.reused_headers != headers.is_some()
                 && conditions.order_of_roots == ir.order_of_roots
@@ -145,8 +152,11 @@ impl Unit<'_> {
             let said = conditions.messages.after(&said, side, read_source)?;
             Some((conditions, result, said))
         };
-        Some(Known { entries: entries.into_iter().filter_map(serves).collect() })
-            .filter(|known| !known.entries.is_empty())
+        let among = |entries: Vec<Entry>| {
+            Some(Known { entries: entries.into_iter().filter_map(serves).collect() })
+                .filter(|known| !known.entries.is_empty())
+        };
+        among(self.cache.local_list(&key)).or_else(|| among(self.cache.shared_list(&key)))
     }
 
     /// None if the compile has to run after all.
@@ -230,10 +240,10 @@ impl Unit<'_> {
 
     pub fn keep_back_end(&self, learnt: &Learnt, time: Duration) -> Option<()> {
         let result = self.cache.add_result(&self.clang.task, time).ok()??;
-        let mut entries: Entries = self.cache.local.read(&learnt.key).unwrap_or_default();
-        entries.insert(0, (learnt.conditions.clone(), ActionResult { messages: None, ..result }));
-        entries.truncate(MAX_ENTRIES);
-        self.cache.local.write(&learnt.key, &entries);
+        self.cache.add_everywhere(
+            &learnt.key,
+            (learnt.conditions.clone(), ActionResult { messages: None, ..result }),
+        );
         Some(())
     }
 }

@@ -8,7 +8,7 @@ use super::account::{Miss, Served};
 use super::jobs::{Purpose, Run};
 use super::key::stable_words;
 use super::{SHORT, twins};
-use crate::cache::{ActionKey, ActionResult, Kind, Store};
+use crate::cache::{ActionKey, ActionResult, Kind};
 use crate::plan::{Bypass, Command};
 use crate::sys::process::Exit;
 use crate::trace::CauseKind;
@@ -33,12 +33,18 @@ pub async fn link<'a>(run: &Run<'a>, command: &'a Command, bypass: Option<&Bypas
             return run.plainly(command, expected).await;
         }
     };
-    let hit = cache.local.read::<ActionResult>(&key).filter(|result| cache.restore(result, task).is_some());
-    let mut time = hit.as_ref().map_or(expected, |result| result.time);
+    let restored =
+        |results: Vec<ActionResult>| results.into_iter().find(|result| cache.restore(result, task).is_some());
+    let hit = restored(cache.local_list(&key)).map(|result| (Served::Hit, result)).or_else(|| {
+        let result = restored(cache.shared_list(&key))?;
+        cache.add_locally(&key, &result);
+        Some((Served::SharedHit, result))
+    });
+    let mut time = hit.as_ref().map_or(expected, |(_, result)| result.time);
     let mut is_stored = hit.is_some();
     let mut exit = Exit::default();
-    if is_stored {
-        run.serve(Served::Hit, time);
+    if let Some((served, _)) = hit {
+        run.serve(served, time);
         run.build.leaders.offer(task.index);
     } else {
         let text = "this code was not linked before, by this lld with these options";
@@ -62,7 +68,7 @@ pub async fn link<'a>(run: &Run<'a>, command: &'a Command, bypass: Option<&Bypas
         run.bypass(Bypass::Failed);
     } else if !is_stored {
         match cache.add_result(task, time) {
-            Ok(result) => result.iter().for_each(|result| cache.local.write(&key, result)),
+            Ok(result) => result.into_iter().for_each(|result| cache.add_everywhere(&key, result)),
             Err(reason) => run.bypass(reason),
         }
     }

@@ -13,6 +13,7 @@ mod key;
 mod link;
 mod local;
 mod manifest;
+mod other_checkout;
 mod remote;
 mod twins;
 mod unchanged_line;

@@ -62,7 +62,7 @@ impl Run<'_> {
     pub fn shortcuts_to_verify(&self, cache: &Cache, reused_headers: bool) -> Option<Vec<Shortcut>> {
         let share = cache.settings.verified_share;
         let of_result = match self.story().served {
-            Served::Hit => Some(Shortcut::Cache),
+            Served::Hit | Served::SharedHit => Some(Shortcut::Cache),
             Served::StoppedEarly => Some(Shortcut::KnownBackEnd),
             Served::Twin => Some(Shortcut::Twin),
             Served::Remote | Served::RemoteHit => Some(Shortcut::Cluster),

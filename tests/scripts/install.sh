@@ -29,6 +29,17 @@ install_in() {
   as_root "${apt[@]}" install --no-install-recommends "${options[@]}" "${missing[@]}" >&2
 }
 
+# An S3 server, which Debian lacks.
+install_seaweedfs() {
+  local folder=$checkout/target/seaweedfs conda
+  [[ ! -x $folder/bin/weed ]] || return 0
+  if conda=$(type -P micromamba || type -P mamba || type -P conda); then
+    "$conda" create -qy -p "$folder" --override-channels -c conda-forge seaweedfs=4.18 >&2
+  else
+    echo "The test of S3 will fail: it needs SeaweedFS from conda-forge. Install micromamba." >&2
+  fi
+}
+
 install_rust() {
   install_in / gcc libc6-dev curl ca-certificates
   local wanted found

@@ -13,7 +13,7 @@ use crate::text::{concat_os, relative_to};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Location {
     pub current_folder: PathBuf,
-    /// The folder that holds both the source and the current one.
+    /// A folder that holds both the source and the current one: the one that is named, or else the nearest.
     pub checkout: PathBuf,
     /// The words that name a path in the checkout, each with a form that is the same for every checkout.
     pub portable_words: Vec<(OsString, OsString)>,
@@ -26,13 +26,21 @@ pub struct Location {
     /// Whether the output holds the current folder, and whether no option could change that.
     pub records_folder: bool,
     pub always_records_folder: bool,
+    /// Whether the compile gets a unit id that another checkout's would not.
+    pub is_in_unit_id: bool,
 }
 
 impl Location {
     pub fn of(request: &Request, input: &Input, options: &Options) -> Self {
         let current = &request.current_folder;
         let base = request.base_folder.clone().filter(|base| current.starts_with(base));
-        let checkout = base.unwrap_or_else(|| shared_folder(current, &input.path));
+        let shared = shared_folder(current, &input.path);
+        let mapped =
+            options.named(Id::FilePrefixMap).filter_map(|opt| Some(Path::new(opt.value.split_once("=")?.0)));
+        let mapped = mapped
+            .filter(|old| old.is_absolute() && old.parent().is_some() && shared.starts_with(old))
+            .last();
+        let checkout = base.or(mapped.map(|old| old.components().collect())).unwrap_or(shared);
         let is_inside = |path: &Path| checkout.parent().is_some() && path.starts_with(&checkout);
         let mut portable_words = BTreeMap::new();
         let mut add = |word: &OsString| {
@@ -69,7 +77,9 @@ impl Location {
         let names_folder = options.last_of(&[Id::DebugCompilationDir, Id::FileCompilationDir]).is_some();
         let always_records_folder = options.any_word(|word| {
             word.starts_with("-f")
-                && ["coverage", "absolute-paths", "-fprofile-"].iter().any(|part| word.contains(part))
+                && ["coverage", "absolute-paths", "-fprofile-", "unique-internal"]
+                    .iter()
+                    .any(|part| word.contains(part))
         });
         Self {
             current_folder: current.clone(),
@@ -81,6 +91,7 @@ impl Location {
             records_folder: always_records_folder
                 || has_debug_info && !names_folder && !covers(Id::DebugPrefixMap, current),
             always_records_folder,
+            is_in_unit_id: false,
             checkout,
         }
     }

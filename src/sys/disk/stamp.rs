@@ -21,6 +21,11 @@ impl Stamp {
     pub fn of(path: &Path) -> Option<Self> {
         fs::metadata(path).ok().as_ref().map(Self::from)
     }
+
+    /// No file has a change time with so many nanoseconds.
+    pub fn matching_nothing(self) -> Self {
+        Self { inode: 0, modified: (0, 0), changed: (0, i64::MAX), ..self }
+    }
 }
 
 impl From<&Metadata> for Stamp {

@@ -1,0 +1,135 @@
+//! Where the shared store is, and who we are to it. No message here repeats a variable's value, which
+//! may hold a secret.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
+use rusty_s3::{Bucket, Credentials, UrlStyle};
+use url::Url;
+
+use crate::sys::env::Env;
+
+const FORMS: &str = "help: give file:/FOLDER, http://HOST/PATH, https://HOST/PATH or s3://BUCKET/PREFIX";
+
+pub enum Address {
+    Folder(PathBuf),
+    /// `base` ends with a slash, and holds no user or password.
+    Http {
+        base: Url,
+        authorization: Option<String>,
+    },
+    /// Requests with no credentials go unsigned.
+    S3 {
+        bucket: Box<Bucket>,
+        prefix: String,
+        credentials: Option<Credentials>,
+    },
+}
+
+impl Address {
+    pub fn read(env: &Env) -> Result<Option<Self>> {
+        let Some(text) = env.text("HIPDRV_CACHE_URL") else { return Ok(None) };
+        let url = Url::parse(&text).with_context(|| format!("HIPDRV_CACHE_URL is no URL\n  {FORMS}"))?;
+        ensure!(
+            url.query().or(url.fragment()).is_none() && !url.path().contains('|'),
+            "HIPDRV_CACHE_URL has a ?, # or |, and takes no attributes\n  {FORMS}"
+        );
+        let folder =
+            || url.to_file_path().ok().filter(|_| text.get(5..).is_some_and(|rest| rest.starts_with('/')));
+        Ok(Some(match url.scheme() {
+            "file" => Self::Folder(
+                folder().with_context(|| format!("HIPDRV_CACHE_URL has no absolute path\n  {FORMS}"))?,
+            ),
+            "http" | "https" => Self::http(url, env)?,
+            "s3" => Self::s3(&url, env)?,
+            _ => bail!("HIPDRV_CACHE_URL names a kind of store that hipdrv does not know\n  {FORMS}"),
+        }))
+    }
+
+    fn http(mut base: Url, env: &Env) -> Result<Self> {
+        let user = (!base.username().is_empty()).then(|| {
+            let pair = format!("{}:{}", base.username(), base.password().unwrap_or_default());
+            format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<u8>>()))
+        });
+        let _ = (base.set_password(None), base.set_username(""));
+        base.set_path(&format!("{}/", base.path().trim_end_matches('/')));
+        Ok(Self::Http { base, authorization: token(env)?.map(|token| format!("Bearer {token}")).or(user) })
+    }
+
+    fn s3(url: &Url, env: &Env) -> Result<Self> {
+        let name = url
+            .host_str()
+            .filter(|name| !name.is_empty() && url.username().is_empty() && url.port().is_none());
+        let name = name.with_context(|| format!("HIPDRV_CACHE_URL names no bucket\n  {FORMS}"))?;
+        let region = env.text("AWS_REGION").or(env.text("AWS_DEFAULT_REGION")).unwrap_or("us-east-1".into());
+        let own = env.text("AWS_ENDPOINT_URL_S3").or(env.text("AWS_ENDPOINT_URL"));
+        // Amazon's certificate does not cover a bucket with a dot in its name.
+        let style = if own.is_some() || name.contains('.') { UrlStyle::Path } else { UrlStyle::VirtualHost };
+        let endpoint = own.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
+        let endpoint = Url::parse(&format!("{}/", endpoint.trim_end_matches('/'))).ok();
+        let bucket = endpoint
+            .and_then(|endpoint| Bucket::new(endpoint, style, name.to_owned(), region).ok())
+            .context(
+                "the AWS_ variables give no address for the bucket\n  \
+             help: set AWS_REGION to a region's name, or AWS_ENDPOINT_URL to https://HOST",
+            )?;
+        let credentials = match (env.text("AWS_ACCESS_KEY_ID"), env.text("AWS_SECRET_ACCESS_KEY")) {
+            (Some(key), Some(secret)) => Some(match env.text("AWS_SESSION_TOKEN") {
+                Some(token) => Credentials::new_with_token(key, secret, token),
+                None => Credentials::new(key, secret),
+            }),
+            (None, None) => None,
+            _ => bail!(
+                "only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set\n  help: set both, or neither"
+            ),
+        };
+        let path = percent_decode_str(url.path()).decode_utf8_lossy();
+        let prefix = path.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect();
+        Ok(Self::S3 { bucket: Box::new(bucket), prefix, credentials })
+    }
+
+    /// With no secret in it.
+    pub fn shown(&self) -> String {
+        match self {
+            Self::Folder(folder) => format!("file:{}", folder.display()),
+            Self::Http { base, .. } => base.to_string(),
+            Self::S3 { bucket, prefix, .. } => format!("s3://{}/{prefix}", bucket.name()),
+        }
+    }
+
+    /// What else decides how the store answers.
+    pub fn access(&self) -> Vec<&str> {
+        match self {
+            Self::Folder(_) => Vec::new(),
+            Self::Http { authorization, .. } => authorization.iter().map(String::as_str).collect(),
+            Self::S3 { bucket, credentials, .. } => {
+                let keys = credentials.iter().flat_map(|own| [own.key(), own.secret()]);
+                keys.chain([bucket.base_url().as_str(), bucket.region()]).collect()
+            }
+        }
+    }
+
+    /// A server with Bazel's protocol takes only a digest after `ac/`.
+    pub fn is_flat(&self) -> bool {
+        matches!(self, Self::Http { base, .. } if base.path().ends_with("/ac/"))
+    }
+}
+
+fn token(env: &Env) -> Result<Option<String>> {
+    let token = match (env.text("HIPDRV_CACHE_TOKEN"), env.path("HIPDRV_CACHE_TOKEN_FILE")) {
+        (Some(token), _) => token,
+        (None, Some(file)) => fs::read_to_string(file).map_err(|error| {
+            anyhow::anyhow!("cannot read HIPDRV_CACHE_TOKEN_FILE: {error}\n  help: name a file that holds the token, or unset it")
+        })?,
+        (None, None) => return Ok(None),
+    };
+    ensure!(
+        token.trim().bytes().all(|byte| byte.is_ascii_graphic()),
+        "the shared cache's token has a blank, or a character that HTTP does not allow\n  \
+         help: give the token alone, without 'Bearer'"
+    );
+    Ok(Some(token.trim().to_owned()).filter(|token| !token.is_empty()))
+}

@@ -1,0 +1,187 @@
+//! The store that a team shares. Each entry is one zstd frame, under a name that any server takes.
+//!
+//! Whatever goes wrong with it is a miss, a count and at most one warning.
+
+mod address;
+mod folder;
+mod health;
+mod http;
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{ActionKey, Kind, LocalStore, Store};
+use crate::deps::Memo;
+use crate::run::say;
+use crate::sys::disk::entry::{self, Digest, digest_of, hex};
+use crate::sys::env::Env;
+use address::Address;
+use health::{Health, Trouble};
+
+/// Changes with how entries are framed.
+const FORMAT: u32 = 1;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
+const MAX_CONTENT_SIZE: u64 = 256 << 20;
+const MAX_RECORD_SIZE: u64 = 32 << 20;
+
+pub struct SharedStore {
+    address: Address,
+    client: http::Client,
+    timeout: Duration,
+    health: Health,
+    /// Whether each content was taken. A result and its known back end have the same object.
+    sent: Memo<Digest, Arc<OnceLock<bool>>>,
+    pub is_read_only: bool,
+    pub errors: AtomicU64,
+}
+
+fn timed_out(timeout: Duration) -> io::Error {
+    io::Error::other(format!("it takes over {} s to answer", timeout.as_secs_f64()))
+}
+
+fn too_large() -> io::Error {
+    io::Error::other("it serves an entry larger than any that hipdrv stores")
+}
+
+fn size_limit(key: &ActionKey) -> u64 {
+    if key.kind == Kind::Content { MAX_CONTENT_SIZE } else { MAX_RECORD_SIZE }
+}
+
+/// None if it is not what belongs under `key`.
+fn unpack(key: &ActionKey, packed: &[u8]) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    zstd::Decoder::with_buffer(packed).ok()?.take(size_limit(key)).read_to_end(&mut bytes).ok()?;
+    let is_sound = match key.kind {
+        Kind::Content => blake3::hash(&bytes) == key.digest,
+        _ => entry::decode::<()>(key.name().1.as_ref(), &bytes[..]).is_some(),
+    };
+    is_sound.then_some(bytes)
+}
+
+impl SharedStore {
+    /// None if no variable names one. Reaches for no server yet.
+    pub fn open(env: &Env, local: &LocalStore) -> Result<Option<Self>> {
+        let Some(address) = Address::read(env)? else { return Ok(None) };
+        let timeout = env.text("HIPDRV_CACHE_TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT), |text| {
+            let seconds = text.parse().ok().filter(|seconds| (0.001..=MAX_TIMEOUT_SECONDS).contains(seconds));
+            seconds.map(Duration::from_secs_f64).with_context(|| {
+                format!(
+                    "HIPDRV_CACHE_TIMEOUT is '{text}'\n  help: give a number of seconds, such as 10 or 0.5"
+                )
+            })
+        })?;
+        // A corrected setting is tried at once.
+        let health = ActionKey::new(Kind::Health, &(address.shown(), address.access(), timeout));
+        Ok(Some(Self {
+            address,
+            client: http::Client::new(timeout),
+            timeout,
+            health: Health::in_file(local.path(&health)),
+            sent: Memo::default(),
+            is_read_only: env.switch("HIPDRV_CACHE_READ_ONLY", false)?,
+            errors: AtomicU64::new(0),
+        }))
+    }
+
+    /// Its URL, with no secret in it.
+    pub fn shown(&self) -> String {
+        self.address.shown()
+    }
+
+    pub fn takes_uploads(&self) -> bool {
+        !self.is_read_only && !self.health.pauses(Trouble::CannotWrite)
+    }
+
+    pub fn put_once(&self, key: &ActionKey, file: &Path) -> io::Result<()> {
+        let put = || File::open(file).and_then(|mut file| self.put(key, &mut file)).is_ok();
+        let is_taken = *self.sent.get_or(key.digest, Arc::default).get_or_init(put);
+        is_taken.then_some(()).ok_or(io::ErrorKind::Other.into())
+    }
+
+    fn name(&self, key: &ActionKey) -> String {
+        let mut name = hex(&digest_of(&(FORMAT, key.name())));
+        if !self.address.is_flat() {
+            name.insert(2, '/');
+        }
+        name
+    }
+
+    fn report(&self, trouble: Trouble, why: &dyn std::fmt::Display) {
+        self.errors.fetch_add(1, Ordering::Relaxed);
+        let (verb, next) = match trouble {
+            Trouble::Damaged => ("use an entry of", "note: that job runs here"),
+            Trouble::CannotWrite => ("write to", "help: to only read from it, set HIPDRV_CACHE_READ_ONLY=1"),
+            Trouble::CannotRead => ("read from", "note: builds go on without it, and try it again later"),
+        };
+        if self.health.note(trouble) {
+            say(format!(
+                "hipdrv: warning: cannot {verb} the shared cache {}: {why}\n  {next}\n",
+                self.shown()
+            ));
+        }
+    }
+}
+
+impl Store for SharedStore {
+    fn get(&self, key: &ActionKey) -> Option<Box<dyn Read>> {
+        (!self.health.pauses(Trouble::CannotRead)).then_some(())?;
+        let (name, limit) =
+            (self.name(key), zstd::zstd_safe::compress_bound(size_limit(key) as usize) as u64);
+        let packed = match &self.address {
+            Address::Folder(root) => folder::get(root.join(name), limit, self.timeout),
+            address => self.client.get(address, &name, limit),
+        };
+        let packed = packed.inspect_err(|error| self.report(Trouble::CannotRead, error)).ok()??;
+        let Some(bytes) = unpack(key, &packed) else {
+            self.report(Trouble::Damaged, &"it is damaged, or too large");
+            return None;
+        };
+        Some(Box::new(Cursor::new(bytes)))
+    }
+
+    fn put(&self, key: &ActionKey, content: &mut dyn Read) -> io::Result<()> {
+        if !self.takes_uploads() {
+            return Err(io::ErrorKind::ReadOnlyFilesystem.into());
+        }
+        let mut limited = content.take(size_limit(key) + 1);
+        let packed = zstd::encode_all(&mut limited, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+        if limited.limit() == 0 {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        match &self.address {
+            Address::Folder(root) => folder::put(root.join(self.name(key)), packed, self.timeout),
+            address => self.client.put(address, &self.name(key), &packed),
+        }
+        .inspect_err(|error| self.report(Trouble::CannotWrite, error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_entry_reads_as_nothing_or_as_itself() {
+        let text = b"some content, some content".repeat(9);
+        let record = ActionKey::new(Kind::Manifest, &1);
+        let entries = [
+            (ActionKey::of_content(blake3::hash(&text).as_bytes()), text.clone()),
+            (record, entry::encode(record.name().1.as_ref(), &text).unwrap()),
+        ];
+        for (key, bytes) in entries {
+            let packed = zstd::encode_all(&bytes[..], 3).unwrap();
+            assert_eq!(unpack(&key, &packed), Some(bytes.clone()));
+            assert_eq!(unpack(&ActionKey { digest: [0; 32], ..key }, &packed), None);
+            for damaged in crate::formats::mutation::damaged(&packed, 1000) {
+                assert!(unpack(&key, &damaged).is_none_or(|read| read == bytes));
+            }
+        }
+    }
+}
