@@ -240,7 +240,7 @@ mod current_rocm {
             ("asm(\".incbin \\\"blob\\\"\");", "", &["k.o"], [0, 0, 0]),
             ("auto day = __DATE__;", "", &["k.o"], [0, 0, 0]),
             ("int split;", "-g -gsplit-dwarf", &["k.o", "k.dwo"], [0, 0, 0]),
-            ("#pragma GCC dependency \"blob\"\nint x;", "-w", &["k.o"], [0, 0, 1]),
+            ("#pragma GCC dependency \"blob\"\nint x;", "-w", &["k.o"], [0, 0, 0]),
         ] {
             project.write("k.hip", text);
             let said = agrees(

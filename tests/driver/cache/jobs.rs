@@ -1,7 +1,7 @@
 //! Each job has its own result, with its messages and depfile.
 
 use super::*;
-use crate::support::{KERNEL, assert_contains};
+use crate::support::{KERNEL, assert_contains, clang_major};
 
 #[test]
 #[ignore = "needs ROCm"]
@@ -12,7 +12,7 @@ fn an_added_gpu_is_all_that_is_compiled() {
     assert_eq!(build.stats["misses_by_job"], serde_json::json!({"device_compile": 1, "device_link": 1}));
     assert_contains(
         &build.said,
-        &["k.hip: gfx906: cached", "k.hip: host: cached", "gfx1030: it was not compiled before"],
+        &["k.hip: gfx906, gfx906 link, host: cached", "gfx1030: it was not compiled before"],
     );
 }
 
@@ -108,4 +108,90 @@ fn two_checkouts_share_results_under_a_base_folder() {
         build_in("one", options);
         assert_eq!(build_in("other", options), hits, "{options}");
     }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_relink_after_an_edit_to_host_code_runs_no_device_link() {
+    let project = Project::new();
+    let [first, edited] = ["", "int added() { return 3; }"].map(|more| {
+        project.write("k.hip", format!("{KERNEL}{more}"));
+        project.bare_hipdrv("-c -O1 -fgpu-rdc -fPIC k.hip --offload-arch=gfx906,gfx1030 -o part.o").ok();
+        project.new_stats();
+        project.checked("-r part.o -o k.o")
+    });
+    assert!(first.object != edited.object);
+    assert_eq!([&first, &edited].map(|build| (build.count("misses"), build.count("hits"))), [(2, 0), (0, 2)]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn each_gpus_remarks_stay_whole_and_in_order() {
+    let project = Project::new();
+    project.write("k.hip", format!("{KERNEL}__global__ void other(int* p) {{ *p = 1; }}\n"));
+    let line = "-c k.hip -O1 -o k.o --offload-arch=gfx906,gfx90a -Rpass-analysis=kernel-resource-usage";
+    let remarks = |said: &str| -> Vec<String> {
+        said.lines().filter_map(|line| Some(line.split_once("remark: ")?.1.to_owned())).collect()
+    };
+    // The new offload driver gives them in the link.
+    let line = format!("{line} {}", if clang_major() >= 23 { "--no-offload-new-driver" } else { "" });
+    let wanted = remarks(&project.bare_clang(&line).ok().stderr);
+    assert_eq!(wanted.iter().filter(|remark| remark.contains("Function Name")).count(), 4);
+    let [cold, warm] = [(); 2].map(|()| project.checked(&line));
+    assert_eq!([remarks(&cold.messages), remarks(&warm.messages)], [wanted.clone(), wanted]);
+    assert_eq!(warm.compile_hits(), [2, 1]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_hit_replaces_the_old_output_in_one_step() {
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+    let project = Project::new();
+    project.warm(LINE);
+    // With a trace, each job's own result is used; without, that of the whole line.
+    for trace in [project.beside("trace"), PathBuf::new()] {
+        let watch = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
+        let changes = WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::CREATE | WatchFlags::MODIFY;
+        inotify::add_watch(&watch, project.folder(), changes).unwrap();
+        project.bare_hipdrv(LINE).env("HIPDRV_TRACE", trace).ok();
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+        let (mut events, mut of_output) = (inotify::Reader::new(&watch, &mut buffer), Vec::new());
+        while let Ok(event) = events.next() {
+            of_output.extend((event.file_name() == Some(c"k.o")).then(|| event.events()));
+        }
+        assert_eq!((of_output, &project.new_stats()["hits"]), (vec![ReadFlags::MOVED_TO], &3.into()));
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn every_added_job_is_traced_and_holds_a_slot() {
+    let mut project = Project::new();
+    let alone = "mkdir running || echo overlap >>log\necho job >>log\n$real \"$@\"\nstatus=$?\nrmdir running";
+    project.wrap("clang++", &format!("[ -e log ] || exec $real \"$@\"\n{alone}\nexit $status"));
+    // This asks the toolchain its questions, which are no jobs.
+    let line = "-c k.hip -O1 --offload-arch=gfx1030,gfx1031 -o k.o";
+    project.bare_hipdrv(&format!("{line} -###")).ok();
+    project.set("HIPDRV_JOBS", "1").set("HIPDRV_VERIFY", "1").write("log", "");
+    project.bare_hipdrv(line).env("HIPDRV_TRACE", project.beside("trace")).ok();
+    let text = std::fs::read_to_string(&files_in(&project.beside("trace"))[0]).unwrap();
+    let records: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let is_clang = |record: &&Value| {
+        record["peak_memory"] != 0 && (record["kind"] == "compile" || record["purpose"] == "confirm-twins")
+    };
+    assert_eq!(project.text("log"), "job\n".repeat(records.iter().filter(is_clang).count()), "{text}");
+    for purpose in ["ask-wrapper", "preprocess", "confirm-twins", "verify"] {
+        assert!(records.iter().any(|record| record["purpose"] == purpose), "no {purpose} in {text}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_source_with_hips_and_the_standard_headers_is_cached() {
+    let project = Project::new();
+    let includes =
+        ["hip/hip_runtime.h", "algorithm", "memory", "vector"].map(|name| format!("#include <{name}>\n"));
+    project.write("k.hip", includes.concat() + "__global__ void k(float* p) { *p = sinf(*p); }");
+    let said = [(); 2].map(|()| project.hipdrv(LINE).env("HIPDRV_EXPLAIN", "1").ok().stderr);
+    assert_eq!(project.new_stats()["hits"], 3, "{said:?}");
 }

@@ -1,17 +1,21 @@
 //! The cache, with real tools. Every result is held against a build with the cache off.
 
-mod early;
+mod changes;
+mod first_release;
 mod headers;
 mod jobs;
+mod known_back_ends;
 mod random_edits;
 mod stale;
 mod store;
+mod twins;
+mod verify;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::support::{Outcome, Project, Run, llvm_tool, write_script};
+use crate::support::{BARE, Outcome, Project, Run, llvm_tool, write_script};
 
 const LINE: &str = "-c k.hip --offload-arch=gfx906 -O1 -o k.o";
 
@@ -22,11 +26,24 @@ fn source(head: &str) -> String {
     format!("#include \"prelude.h\"\n{head}\n{USES_VALUE}")
 }
 
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+/// Leaves out what hipdrv says of its own work.
+fn of_jobs(said: &str) -> String {
+    let is_own = |line: &&str| line.starts_with("hipdrv: ") && !line.starts_with("hipdrv: note: the ");
+    said.split_inclusive('\n').filter(|line| !is_own(line)).collect()
+}
+
 /// One build through the cache.
 struct Build {
     stats: Value,
     /// What `HIPDRV_EXPLAIN` and the jobs said.
     said: String,
+    /// What the jobs said.
+    messages: String,
     object: Vec<u8>,
 }
 
@@ -51,13 +68,21 @@ impl Project {
         (self.bare_hipdrv(line).env("HIPDRV_CACHE", "off").ok(), self.read("k.o"))
     }
 
-    /// Builds `k.o` with the cache, and checks that it is what a build without gives.
+    /// Builds `k.o` with the cache, and checks that a build without gives the same object and messages.
     #[track_caller]
     fn checked(&self, line: &str) -> Build {
-        let said = self.bare_hipdrv(line).env("HIPDRV_EXPLAIN", "1").ok().stderr;
-        let object = self.read("k.o");
-        assert!(object == self.uncached(line).1, "stale object from {line}\n{said}");
-        Build { stats: self.new_stats(), said, object }
+        self.checked_in_full(&format!("{BARE} {line}"))
+    }
+
+    /// The same for a line that may use HIP's headers or device libraries.
+    #[track_caller]
+    fn checked_in_full(&self, line: &str) -> Build {
+        let said = self.hipdrv(line).env("HIPDRV_EXPLAIN", "1").ok().stderr;
+        let (object, messages) = (self.read("k.o"), of_jobs(&said));
+        let plain = self.hipdrv(line).env("HIPDRV_CACHE", "off").ok().stderr;
+        assert!(object == self.read("k.o"), "stale object from {line}\n{said}");
+        assert_eq!(messages, of_jobs(&plain), "{line}\n{said}");
+        Build { stats: self.new_stats(), said, messages, object }
     }
 
     /// Builds until every job hits, and returns that build.

@@ -119,12 +119,15 @@ fn changed_device_libraries() {
 fn a_changed_clang_or_lld() {
     let mut project = with_source("");
     project.wrap("clang++", "exec $real -DVALUE=1 \"$@\"");
-    project.wrap("ld.lld", "exec $real \"$@\"");
     let build = after(&mut project, LINE, |project| project.wrap("clang++", "exec $real -DVALUE=2 \"$@\""));
     assert_eq!(build.compile_hits(), [0, 0]);
     assert_contains(&build.said, &["host: clang changed"]);
-    let build = after(&mut project, LINE, |project| project.wrap("ld.lld", "exec $real --build-id \"$@\""));
-    assert_eq!((build.compile_hits(), build.count("misses_by_job/device_link")), ([1, 1], 1));
+    let [plain, with_id] = ["", "--build-id"].map(|option| {
+        project.wrap("ld.lld", &format!("exec $real {option} \"$@\""));
+        project.checked(LINE)
+    });
+    assert!(plain.object != with_id.object);
+    assert_eq!((with_id.compile_hits(), with_id.count("bypassed/wrapped_linker")), ([1, 1], 1));
 }
 
 #[test]
@@ -242,7 +245,7 @@ fn embedded_files() {
         let [one, two] =
             ["one", "two"].map(|data| project.write("data", data).checked(&format!("{LINE} -DVALUE=1")));
         assert!(one.object != two.object);
-        assert_eq!(two.count("bypassed/embedded_file"), 2);
+        assert_eq!(two.count("bypassed/embedded_file"), if head.contains("#embed") { 2 } else { 1 });
     }
 }
 
@@ -272,4 +275,36 @@ fn debug_information_from_another_folder() {
     });
     assert!(objects[0] == objects[1]);
     assert_eq!(project.new_stats()["hits"], 0);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_folder_link_that_is_retargeted_during_the_compile() {
+    let mut project = with_source("#include <v.h>");
+    project.write("one/v.h", "#define VALUE 1").write("two/v.h", "#define VALUE 2").write("edit", "");
+    std::os::unix::fs::symlink("one", project.path("current")).unwrap();
+    let edit = "case \"$*\" in *-###*) ;; *k.hip*) [ -e edit ] && ln -sfn two current;; esac";
+    project.wrap("clang++", &format!("$real \"$@\" || exit\n{edit}\nexit 0"));
+    let line = format!("{LINE} -Icurrent");
+    project.bare_hipdrv(&line).env("HIPDRV_JOBS", "1").ok();
+    assert_eq!(project.new_stats()["bypassed"]["edited_meanwhile"], 2);
+    fs::remove_file(project.path("edit")).unwrap();
+    assert_eq!(project.checked(&line).compile_hits(), [0, 0]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_file_that_assembly_includes_in_any_spelling() {
+    let statements = [
+        r#"asm(".include\t\"part.s\"");"#,
+        r#"asm(".inc" "lude \"part.s\"");"#,
+        r#"asm("\x2eincbin \"part.s\"");"#,
+    ];
+    for statement in statements {
+        let project =
+            with_source(&format!("#define VALUE 1\n#ifndef __HIP_DEVICE_COMPILE__\n{statement}\n#endif"));
+        let [old, new] = ["old:\n", "new:\n"].map(|text| project.write("part.s", text).checked(LINE));
+        assert!(old.object != new.object, "{statement}");
+        assert_eq!((new.compile_hits(), new.count("bypassed/embedded_file")), ([1, 0], 1), "{statement}");
+    }
 }

@@ -7,11 +7,6 @@ use std::path::Path;
 use super::*;
 use crate::support::assert_contains;
 
-fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
-}
-
 #[test]
 fn its_folder_follows_xdg() {
     let mut project = Project::new();

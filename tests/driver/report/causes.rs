@@ -56,3 +56,29 @@ fn every_kind_of_cause_names_its_subject_and_has_advice_of_its_own() {
         "{shown}"
     );
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_real_rebuild_names_the_header_that_was_edited() {
+    let project = Project::new();
+    for name in ["a", "b", "alone"] {
+        let include = if name == "alone" { "#define VALUE 0" } else { "#include \"common.h\"" };
+        let kernel = format!("__global__ void {name}(int* p) {{ *p = VALUE; }}");
+        project.write(format!("{name}.hip"), format!("#include \"prelude.h\"\n{include}\n{kernel}\n"));
+    }
+    for (value, trace) in [(1, "first"), (2, "trace")] {
+        project.write("common.h", format!("#define VALUE {value}"));
+        let line = "--offload-arch=gfx906 -c a.hip b.hip alone.hip";
+        project.bare_hipdrv(line).env("HIPDRV_TRACE", project.path(trace)).ok();
+    }
+    let report = report(&project);
+    let fields = ["kind", "subject", "jobs", "files"];
+    assert_eq!(pick(&report["misses"], &fields), json!([["header-changed", "common.h", 6, 2]]));
+    let cost = &report["misses"][0];
+    assert!(
+        cost["cpu_seconds"].as_f64() > Some(0.0) && cost["cpu_seconds"] == report["cpu_seconds"],
+        "{report}"
+    );
+    assert!(pick(&report["served"], &["name", "jobs"]).as_array().unwrap().contains(&json!(["hit", 3])));
+    assert_contains(&project.hipdrv("report trace").ok().stdout, &["6 jobs", "common.h changed\n    help: "]);
+}

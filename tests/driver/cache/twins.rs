@@ -1,0 +1,125 @@
+//! GPUs that are one instruction set under several names share a compile. The oracle is clang itself.
+
+use super::*;
+use crate::support::{KERNEL, assert_contains, rocm_flags};
+
+/// Builds for `gpus`, and checks that each code object is clang's.
+#[track_caller]
+fn build(project: &Project, gpus: &str, options: &str) -> Build {
+    let each: Vec<String> = gpus.split(' ').map(|gpu| format!("--offload-arch={gpu}")).collect();
+    let line = format!("-c k.hip -O2 -cuid=u -o k.o {} {options}", each.join(" "));
+    project.clang(&format!("{line} {}", rocm_flags())).ok();
+    let wanted = project.code_objects("k.o");
+    let build = project.checked_in_full(&line);
+    assert!(wanted.len() == each.len() && project.code_objects("k.o") == wanted, "{line}\n{}", build.said);
+    build
+}
+
+/// Each follower has a compile and a link.
+#[track_caller]
+fn assert_followers(build: &Build, count: u64) {
+    assert_eq!(build.count("twins"), 2 * count, "{}", build.said);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn one_compile_serves_a_family_with_debug_information_too() {
+    let project = Project::new();
+    project.write("k.hip", format!("{KERNEL}#warning mind this\n"));
+    for options in ["", "-g -MD"] {
+        let build = build(&project, "gfx1030 gfx1031 gfx1036 gfx900 gfx90c", &format!("{BARE} {options}"));
+        assert_followers(&build, 3);
+        assert_contains(&build.said, &[", its twin", "1 warning generated when compiling for gfx1036"]);
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_twin_that_is_added_to_a_cached_build_runs_no_compile() {
+    let project = Project::new();
+    build(&project, "gfx1030", BARE);
+    let added = build(&project, "gfx1030 gfx1032", BARE);
+    assert_followers(&added, 1);
+    assert_eq!((added.count("hits"), added.count("misses")), (3, 0));
+    assert_eq!(build(&project, "gfx1032", BARE).count("hits"), 3);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_source_that_asks_for_its_gpu_is_compiled_for_it() {
+    let project = Project::new();
+    project.write("k.hip", source("#ifdef __gfx1031__\n#define VALUE 1\n#else\n#define VALUE 2\n#endif"));
+    let by_macro = build(&project, "gfx1030 gfx1031 gfx1032", BARE);
+    assert_followers(&by_macro, 1);
+    assert_contains(&by_macro.said, &["no twin: its input is not the same as gfx103"]);
+    let by_assembler = "__global__ void k() { asm volatile(\"s_nop .amdgcn.gfx_generation_stepping\"); }";
+    project.write("k.hip", format!("#include \"prelude.h\"\n{by_assembler}"));
+    assert_followers(&build(&project, "gfx1030 gfx1031", BARE), 0);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_gpu_with_its_own_workaround_has_its_own_compile() {
+    assert_followers(&build(&Project::new(), "gfx1010 gfx1011 gfx1100 gfx1101", BARE), 0);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_pair_that_this_clang_tells_apart_is_not_taken_for_twins() {
+    let mut project = Project::new();
+    project.wrap(
+        "clang++",
+        "case \"$*\" in *-mcpu=gfx1031*.cl*) exec $real \"$@\" -O1 -mcumode;; esac\nexec $real \"$@\"",
+    );
+    let build = build(&project, "gfx1030 gfx1031", BARE);
+    assert_followers(&build, 0);
+    assert_contains(&build.said, &["no twin: this clang compiles otherwise for gfx103"]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn xnack_and_sramecc_settings_must_agree() {
+    let project = Project::new();
+    assert_followers(&build(&project, "gfx900:xnack+ gfx902:xnack- gfx909", BARE), 0);
+    assert_followers(&build(&project, "gfx906:sramecc+ gfx906:sramecc-", BARE), 0);
+    assert_followers(&build(&project, "gfx900:xnack+ gfx902:xnack- gfx90c:xnack+", BARE), 1);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn each_side_of_a_device_librarys_threshold_has_its_own_compile() {
+    let project = Project::new();
+    let kernel = "extern \"C\" __constant__ const int __oclc_ISA_version;\n\
+                  __global__ void k(int* p) { *p = __oclc_ISA_version >= 9006 ? 11 : 22; }";
+    project.write("k.hip", format!("#include \"prelude.h\"\n{kernel}"));
+    let build = build(&project, "gfx900 gfx902 gfx909 gfx90c", "-nogpuinc");
+    assert_followers(&build, 2);
+    assert_contains(&build.said, &["no twin: "]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
+fn relocatable_code_is_compiled_and_linked_once() {
+    let project = Project::new();
+    project.write("runtime.cpp", crate::support::PRINTING_RUNTIME).write("main.cpp", "int main() {}");
+    project.clang("-c runtime.cpp main.cpp").ok();
+    let common = "-O2 -fgpu-rdc --offload-arch=gfx1030 --offload-arch=gfx1031 --offload-arch=gfx1035";
+    let compile = format!("{common} -c k.hip -fPIC -cuid=u -o k.o");
+    let link = format!("{common} --hip-link -no-hip-rt part.o runtime.o main.o -o k.o");
+    let keep = || std::fs::rename(project.path("k.o"), project.path("part.o")).unwrap();
+    project.bare_clang(&compile).ok();
+    keep();
+    project.bare_clang(&link).ok();
+    let wanted = project.code_objects("k.o");
+    let compiled = project.checked(&compile);
+    keep();
+    let linked = project.checked(&link);
+    assert!(wanted.len() == 3 && project.code_objects("k.o") == wanted);
+    assert_eq!(
+        [&compiled, &linked].map(|build| build.count("twins")),
+        [2, 2],
+        "{}{}",
+        compiled.said,
+        linked.said
+    );
+}
