@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::Build;
 use super::compile::Code;
@@ -11,6 +11,7 @@ use super::jobs::{Purpose, Run};
 use crate::exec::Finished;
 use crate::plan::{Bypass, Job, Kind, Side};
 use crate::run::say;
+use crate::sys::process::Exit;
 use crate::trace::{Cause, CauseKind, Record};
 
 /// How a job's result came about.
@@ -91,7 +92,7 @@ pub struct Story {
     pub expected: Duration,
     pub last_memory: u64,
     pub files: usize,
-    has_ended: bool,
+    pub has_ended: bool,
 }
 
 impl<'a> Run<'a> {
@@ -163,13 +164,12 @@ impl<'a> Run<'a> {
         if story.fell_back {
             story.served = Served::FellBack;
         }
-        let at_once = Finished::since(std::time::SystemTime::now(), whole.exit);
-        let own = story.own.unwrap_or(if story.expected.is_zero() { whole } else { at_once });
-        self.trace(
-            &story,
-            Purpose::Own,
-            &Finished { exit: crate::sys::process::Exit { status: whole.exit.status, ..own.exit }, ..own },
-        );
+        // Neither a wait for a slot nor an added job's cost is its own.
+        let is_all_own = story.expected.is_zero() && story.added.is_empty();
+        let started = if is_all_own { whole.started } else { SystemTime::now() };
+        let mut own = story.own.unwrap_or(Finished::since(started, Exit::default()));
+        own.exit.status = whole.exit.status;
+        self.trace(&story, Purpose::Own, &own);
         story.has_ended = true;
         if whole.succeeded() && !story.is_unwatched {
             self.build.share_in_line(&self.task);

@@ -1,6 +1,6 @@
 //! Asks the toolchain in use, once for each pair of GPUs, whether its back end tells them apart.
 
-use std::fs;
+use std::fs::{self, File, TryLockError};
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,6 +14,8 @@ use crate::formats::retarget::{Retarget, mach_of};
 use crate::plan::{Arg, Command, args};
 
 const PROBE: &str = include_str!("probe.cl");
+/// The process that is finding out may have been stopped, so the wait for it is bounded.
+const MAX_POLLS: usize = 2000;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Pair {
@@ -43,8 +45,21 @@ fn calls_both_ways(one: &str, other: &str) -> String {
 /// None unless both have the same features, and a probe for `from` becomes that for `to`, byte for byte.
 pub async fn pair<'a>(run: &Run<'a>, cache: &Cache, from: &str, to: &str) -> Result<Option<Pair>> {
     let key = ActionKey::new(Kind::Twins, &(run.build.toolchain.clang_identity(), from, to, PROBE));
-    if let Some(known) = cache.local.read(&key) {
-        return Ok(known);
+    let mut claim = None;
+    // Under `make -j` many processes want to know at once, and one finds out for all.
+    for _ in 0..MAX_POLLS {
+        if let Some(known) = cache.local.read(&key) {
+            return Ok(known);
+        }
+        if claim.is_some() {
+            break;
+        }
+        let mark = cache.local.mark(&ActionKey::new(Kind::Mark, &key.digest));
+        let Ok(file) = mark.and_then(|(path, _)| File::open(path)) else { break };
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => run.node.pause(super::POLL).await,
+            _ => claim = Some(file),
+        }
     }
     let (probe, calls) = (run.new_file("cl"), run.new_file("ll"));
     fs::write(&probe, PROBE)?;

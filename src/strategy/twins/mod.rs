@@ -60,6 +60,10 @@ impl Leaders {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(index, work);
     }
 
+    fn knows(&self, index: usize) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).contains_key(&index)
+    }
+
     /// The one of `twins` to look at next, if any is left. Otherwise `own` leads.
     fn next(&self, own: usize, digest: Digest, twins: &[usize]) -> Option<(usize, Work)> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -109,6 +113,13 @@ fn twins_of(tasks: &[Task], task: &Task) -> Vec<usize> {
 /// Takes the result of a twin that works on the same. Returns that twin, or None if this job is to lead.
 async fn follow<'a>(run: &Run<'a>, cache: &Cache, digest: Digest) -> Result<Option<usize>> {
     let (leaders, mut twins) = (&run.build.leaders, twins_of(run.tasks, &run.task));
+    // The first of a family leads in every build, so that only it needs precompiled headers and known back ends.
+    if let Some(&first) = twins.first().filter(|&&first| first < run.task.index) {
+        let starts_with_it = run.tasks[first].after == run.task.after;
+        while starts_with_it && !leaders.knows(first) && !run.build.story(first).has_ended {
+            run.node.pause(POLL).await;
+        }
+    }
     let mut refusal = None;
     while let Some((twin, work)) = leaders.next(run.task.index, digest, &twins) {
         match work {
@@ -130,8 +141,7 @@ async fn follow<'a>(run: &Run<'a>, cache: &Cache, digest: Digest) -> Result<Opti
         }
     }
     let other_leader = || {
-        let all = leaders.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let twin = twins.iter().find(|twin| all.contains_key(twin))?;
+        let twin = twins.iter().find(|&&twin| leaders.knows(twin))?;
         Some(format!("its input is not the same as {}'s", processor(run.tasks[*twin].job)))
     };
     refusal.or_else(other_leader).into_iter().for_each(|why| run.fall_back(CauseKind::NoTwin, why));
@@ -211,7 +221,11 @@ impl Unit<'_> {
         }
         let (digest, unit) = match unit::of_compile(clang).await? {
             Ok(found) => found,
-            Err(why) => return Ok((run.fall_back(CauseKind::NoTwin, why), None).1),
+            Err(why) => {
+                run.build.leaders.set(run.task.index, Work::Known(None));
+                run.fall_back(CauseKind::NoTwin, why);
+                return Ok(None);
+            }
         };
         let Some(leader) = follow(run, self.cache, digest).await? else { return Ok(None) };
         fs::rename(&unit.depfile, clang.depfile())?;

@@ -135,7 +135,8 @@ fn each_gpus_remarks_stay_whole_and_in_order() {
     };
     // The new offload driver gives them in the link.
     let line = format!("{line} {}", if clang_major() >= 23 { "--no-offload-new-driver" } else { "" });
-    let wanted = remarks(&project.bare_clang(&line).ok().stderr);
+    let of_gpu = |gpu| remarks(&project.bare_clang(&line.replace("gfx906,gfx90a", gpu)).ok().stderr);
+    let wanted = ["gfx906", "gfx90a"].map(of_gpu).concat();
     assert_eq!(wanted.iter().filter(|remark| remark.contains("Function Name")).count(), 4);
     let [cold, warm] = [(); 2].map(|()| project.checked(&line));
     assert_eq!([remarks(&cold.messages), remarks(&warm.messages)], [wanted.clone(), wanted]);
@@ -174,14 +175,13 @@ fn every_added_job_is_traced_and_holds_a_slot() {
     project.bare_hipdrv(&format!("{line} -###")).ok();
     project.set("HIPDRV_JOBS", "1").set("HIPDRV_VERIFY", "1").write("log", "");
     project.bare_hipdrv(line).env("HIPDRV_TRACE", project.beside("trace")).ok();
-    let text = std::fs::read_to_string(&files_in(&project.beside("trace"))[0]).unwrap();
-    let records: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let records = project.traced();
     let is_clang = |record: &&Value| {
         record["peak_memory"] != 0 && (record["kind"] == "compile" || record["purpose"] == "confirm-twins")
     };
-    assert_eq!(project.text("log"), "job\n".repeat(records.iter().filter(is_clang).count()), "{text}");
+    assert_eq!(project.text("log"), "job\n".repeat(records.iter().filter(is_clang).count()), "{records:?}");
     for purpose in ["ask-wrapper", "preprocess", "confirm-twins", "verify"] {
-        assert!(records.iter().any(|record| record["purpose"] == purpose), "no {purpose} in {text}");
+        assert!(records.iter().any(|record| record["purpose"] == purpose), "no {purpose} in {records:?}");
     }
 }
 

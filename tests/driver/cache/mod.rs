@@ -64,6 +64,13 @@ impl Project {
         serde_json::from_str(&self.hipdrv("cache stats --json --zero").ok().stdout).unwrap()
     }
 
+    /// The records in the folder `trace` beside the project.
+    fn traced(&self) -> Vec<Value> {
+        let files = files_in(&self.beside("trace")).into_iter();
+        let text: String = files.map(|file| std::fs::read_to_string(file).unwrap()).collect();
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     fn uncached(&self, line: &str) -> (Outcome, Vec<u8>) {
         (self.bare_hipdrv(line).env("HIPDRV_CACHE", "off").ok(), self.read("k.o"))
     }

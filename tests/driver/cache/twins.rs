@@ -123,3 +123,21 @@ fn relocatable_code_is_compiled_and_linked_once() {
         linked.said
     );
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn the_first_gpu_leads_and_many_processes_confirm_a_pair_once() {
+    let project = Project::new();
+    let start = |number: u32| {
+        let line = format!("-c k.hip -O1 --offload-arch=gfx1030,gfx1031 -DNUMBER={number} -o {number}.o");
+        project.bare_hipdrv(&line).env("HIPDRV_TRACE", project.beside("trace")).spawn().unwrap()
+    };
+    [1, 2, 3, 4].map(start).iter_mut().for_each(|child| assert!(child.wait().unwrap().success()));
+    let records = project.traced();
+    let followers = records.iter().filter(|record| record["served"] == "twin" && record["kind"] == "compile");
+    assert_eq!(followers.map(|record| &record["side"]).collect::<Vec<_>>(), ["gfx1031"; 4]);
+    // Each confirmation takes five jobs.
+    let is_for_compile =
+        |record: &&Value| record["purpose"] == "confirm-twins" && record["kind"] == "compile";
+    assert_eq!(records.iter().filter(is_for_compile).count(), 5);
+}
