@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod bitcode;
+pub mod bitcode_text;
 mod bitstream;
 pub mod bundle;
 pub mod code_object;

@@ -4,6 +4,8 @@ use bstr::ByteSlice;
 use object::{Object, ObjectSection};
 
 use super::bitcode;
+use super::bitcode_text::{bits_of, has_word};
+use super::ir::FILE_DIRECTIVES;
 
 /// Where the low byte of `e_flags`, which names the GPU, lies in a 64-bit ELF header.
 const MACH_OFFSET: usize = 48;
@@ -56,15 +58,10 @@ impl Retarget<'_> {
                 }
             }
         }
-        (from.len() == to.len()).then_some(())
+        // Assembly can ask which GPU it is for, and so can a file that it includes.
+        let asks = has_word(data, &[&FILE_DIRECTIVES[..], &[".amdgcn.", ".amdgcn_", self.from]].concat());
+        (from.len() == to.len() && !asks).then_some(())
     }
-}
-
-/// Each byte as a number in groups of five bits and a sixth that says whether more follow.
-fn bits_of(text: &[u8]) -> Vec<bool> {
-    let groups =
-        text.iter().flat_map(|&byte| if byte < 32 { vec![byte] } else { vec![byte & 31 | 32, byte >> 5] });
-    groups.flat_map(|group| (0..6).map(move |bit| group >> bit & 1 == 1)).collect()
 }
 
 #[cfg(test)]

@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::account::{Miss, Served};
 use super::jobs::{Purpose, Run};
 use super::key::stable_words;
 use super::{SHORT, twins};
 use crate::cache::{ActionKey, ActionResult, Kind};
+use crate::formats::bitcode;
+use crate::formats::bitcode_text::has_word;
+use crate::formats::ir::FILE_DIRECTIVES;
+use crate::inputs::members;
 use crate::plan::{Bypass, Command};
+use crate::run::Task;
 use crate::sys::process::Exit;
 use crate::trace::CauseKind;
 
@@ -66,6 +71,9 @@ pub async fn link<'a>(run: &Run<'a>, command: &'a Command, bypass: Option<&Bypas
     }
     if !exit.status.success() {
         run.bypass(Bypass::Failed);
+    } else if !is_stored && assembly_reads_files(task) {
+        run.story().is_unwatched = true;
+        run.bypass(Bypass::EmbeddedFile);
     } else if !is_stored {
         match cache.add_result(task, time) {
             Ok(result) => result.into_iter().for_each(|result| cache.add_everywhere(&key, result)),
@@ -73,4 +81,14 @@ pub async fn link<'a>(run: &Run<'a>, command: &'a Command, bypass: Option<&Bypas
         }
     }
     Ok(exit)
+}
+
+/// The assembly in bitcode is assembled by the link, and what it includes is in no key.
+fn assembly_reads_files(task: &Task) -> bool {
+    let check = |part: &members::Part| {
+        ensure!(!part.data.starts_with(bitcode::MAGIC) || !has_word(part.data, &FILE_DIRECTIVES));
+        Ok(())
+    };
+    task.job.generates_code
+        && task.job.inputs.iter().any(|&file| members::each(task.path(file), check).is_err())
 }

@@ -118,14 +118,12 @@ impl Run<'_> {
         if cache.settings.verified_share >= 1.0 {
             bail!("{what}\n  help: build with HIPDRV_CACHE=off, and report this as a fault of hipdrv");
         }
-        // A cached result is replaced instead.
-        taken
-            .iter()
-            .filter(|&&shortcut| shortcut != Shortcut::Cache)
-            .for_each(|&shortcut| _ = cache.local.mark(&self.build.distrust_key(shortcut)));
-        say(format!(
-            "hipdrv: warning: {what}\n  note: the plain result is used, and that shortcut is off until 'hipdrv cache clear'\n"
-        ));
+        let mut outcome = "it replaces the cached one";
+        for &shortcut in taken.iter().filter(|&&shortcut| shortcut != Shortcut::Cache) {
+            let _ = cache.local.mark(&self.build.distrust_key(shortcut));
+            outcome = "that shortcut is off until 'hipdrv cache clear'";
+        }
+        say(format!("hipdrv: warning: {what}\n  note: the plain result is used, and {outcome}\n"));
         self.serve(Served::Ran, Default::default());
         Ok(false)
     }

@@ -48,9 +48,11 @@ fn global_name(line: &[u8]) -> &[u8] {
 }
 
 /// Macros of the assembler can make any directive, so they count too.
+pub const FILE_DIRECTIVES: [&str; 4] = [".incbin", ".include", ".macro", ".irp"];
+
 pub fn reads_files(assembly: &[u8]) -> bool {
     let lower = assembly.to_ascii_lowercase();
-    [".incbin", ".include", ".macro", ".irp"].iter().any(|directive| lower.contains_str(directive))
+    FILE_DIRECTIVES.iter().any(|directive| lower.contains_str(directive))
 }
 
 impl Ir {
@@ -63,8 +65,12 @@ impl Ir {
                 ir.includes_files |= is_assembly;
                 digests.add_piece(&line);
             } else {
-                is_assembly =
-                    line.starts_with(b"module asm") || line.starts_with(b" ") && line.contains_str(" asm ");
+                // From LLVM 23, a module's assembly stands on the lines after its heading.
+                is_assembly = line.starts_with(b"module asm")
+                    || is_assembly && line.trim_ascii_start().starts_with(b"\"")
+                    || line.starts_with(b" ") && line.contains_str(" asm ");
+                ir.names_a_gpu |=
+                    is_assembly && ["gfx", ".amdgcn."].iter().any(|word| line.contains_str(word));
                 ir.includes_files |= is_assembly && reads_files(&line);
                 ir.note(&line);
                 isa.add_line(&line);
@@ -86,7 +92,6 @@ impl Ir {
                     .split_once_str(" = alloca ")
                     .is_some_and(|(_, rest)| rest.contains_str(", i64 %") || rest.contains_str(", i32 %"));
                 self.needs_host |= is_variable_array || has(&["fp128", "x86_fp80"]);
-                self.names_a_gpu |= has(&["gfx", ".amdgcn."]) && has(&[" asm "]);
             }
             b'd' if line.starts_with(b"define ") => {
                 self.needs_host |= has(&[" personality "]);
@@ -102,7 +107,6 @@ impl Ir {
             b'@' if has(&[" = external ", " = extern_weak "]) && !has(&["addrspace(3)"]) => {
                 self.declared.push(global_name(line).into())
             }
-            b'm' => self.names_a_gpu |= has(&["gfx", ".amdgcn."]),
             b'!' => self.has_debug_info |= line.starts_with(b"!llvm.dbg.cu "),
             _ => {}
         }
@@ -197,6 +201,7 @@ mod tests {
     fn assembly_that_reads_a_file_is_seen() {
         for line in [
             "module asm \".INCBIN\\09\\22f\\22\"",
+            "module asm(target_cpu: \"x86-64\")\n    \"nop\"\n    \".include \\22f\\22\"",
             "  call void asm sideeffect \"nop; .include \\22f\\22\", \"\"()",
         ] {
             assert!(read(line).includes_files, "{line}");

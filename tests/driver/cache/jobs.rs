@@ -3,6 +3,11 @@
 use super::*;
 use crate::support::{KERNEL, assert_contains, clang_major};
 
+/// The new offload driver leaves it to the link, which is not cached if it writes other files.
+fn back_end_in_compile() -> &'static str {
+    if clang_major() >= 23 { "--no-offload-new-driver" } else { "" }
+}
+
 #[test]
 #[ignore = "needs ROCm"]
 fn an_added_gpu_is_all_that_is_compiled() {
@@ -41,7 +46,7 @@ fn depfiles_and_split_debug_information_come_back() {
     );
     project.write("system/system.h", "#define VALUE 1").write("a b.h", "");
     for (option, lists_system) in [("-MD", true), ("-MMD -MP", false)] {
-        let line = format!("{LINE} -isystem system -g -gsplit-dwarf {option}");
+        let line = format!("{LINE} -isystem system -g -gsplit-dwarf {option} {}", back_end_in_compile());
         project.warm(&line);
         let files = ["k.d", "k.dwo", "k_gfx906.dwo"];
         let fresh = files.map(|name| project.read(name));
@@ -133,8 +138,7 @@ fn each_gpus_remarks_stay_whole_and_in_order() {
     let remarks = |said: &str| -> Vec<String> {
         said.lines().filter_map(|line| Some(line.split_once("remark: ")?.1.to_owned())).collect()
     };
-    // The new offload driver gives them in the link.
-    let line = format!("{line} {}", if clang_major() >= 23 { "--no-offload-new-driver" } else { "" });
+    let line = format!("{line} {}", back_end_in_compile());
     let of_gpu = |gpu| remarks(&project.bare_clang(&line.replace("gfx906,gfx90a", gpu)).ok().stderr);
     let wanted = ["gfx906", "gfx90a"].map(of_gpu).concat();
     assert_eq!(wanted.iter().filter(|remark| remark.contains("Function Name")).count(), 4);

@@ -308,3 +308,15 @@ fn a_file_that_assembly_includes_in_any_spelling() {
         assert_eq!((new.compile_hits(), new.count("bypassed/embedded_file")), ([1, 0], 1), "{statement}");
     }
 }
+
+#[test]
+#[ignore = "needs ROCm"]
+fn a_file_that_a_kernels_assembly_includes_even_if_the_link_reads_it() {
+    let project =
+        with_source("#define VALUE 1\n__global__ void k() { asm volatile(\".include \\\"part.s\\\"\"); }");
+    project.write("part.s", "").bare_hipdrv("-c -fgpu-rdc -fPIC k.hip --offload-arch=gfx906 -o part.o").ok();
+    for line in [LINE, "-r part.o -o k.o"] {
+        let [old, new] = ["s_nop 1\n", "s_nop 2\n"].map(|text| project.write("part.s", text).checked(line));
+        assert!(old.object != new.object && new.count("bypassed/embedded_file") > 0, "{line}");
+    }
+}

@@ -55,6 +55,8 @@ fn a_source_that_asks_for_its_gpu_is_compiled_for_it() {
     let by_assembler = "__global__ void k() { asm volatile(\"s_nop .amdgcn.gfx_generation_stepping\"); }";
     project.write("k.hip", format!("#include \"prelude.h\"\n{by_assembler}"));
     assert_followers(&build(&project, "gfx1030 gfx1031", BARE), 0);
+    project.checked("-c -fgpu-rdc -fPIC k.hip --offload-arch=gfx1030,gfx1031 -o k.o");
+    assert_followers(&project.write("part.o", project.read("k.o")).checked("-r part.o -o k.o"), 0);
 }
 
 #[test]
