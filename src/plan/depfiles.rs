@@ -136,6 +136,7 @@ impl<'a> Planner<'a> {
             output: union.output.into(),
             target: union.target.clone(),
             phony,
+            spaced: phony && self.request.facts.major < 16,
             source: union.sources.iter().filter(|_| phony).map(|source| as_operand(source).into()).collect(),
             parts: union.parts.iter().copied().map(Arg::from).collect(),
         };

@@ -23,6 +23,9 @@ pub struct Depfile {
     /// Add an empty rule for each file but the sources
     #[arg(long)]
     pub phony: bool,
+    /// Put a blank line before each, as clang 15 does
+    #[arg(long)]
+    pub spaced: bool,
     #[arg(long)]
     pub source: Vec<OsString>,
     pub parts: Vec<Arg>,
@@ -32,6 +35,7 @@ impl Depfile {
     pub(super) fn words(&self) -> Vec<Arg> {
         let mut words = args![concat_os!("--target=", self.target)];
         words.extend(self.phony.then(|| "--phony".into()));
+        words.extend(self.spaced.then(|| "--spaced".into()));
         words.extend(self.source.iter().map(|source| concat_os!("--source=", source).into()));
         [words, self.parts.clone()].concat()
     }
@@ -56,6 +60,11 @@ impl Depfile {
         write_named(&self.output.path(paths), |out| {
             if self.parts.is_empty() {
                 Ok(())
+            } else if self.spaced {
+                depfile::write(out, self.target.as_bytes(), &names, &[])?;
+                phony
+                    .iter()
+                    .try_for_each(|name| out.write_all(&[b"\n", &depfile::quote(name)[..], b":\n"].concat()))
             } else {
                 depfile::write(out, self.target.as_bytes(), &names, &phony)
             }
