@@ -87,7 +87,7 @@ impl Build<'_> {
                 .cache
                 .as_ref()
                 .filter(|cache| self.trace.is_none() && cache.settings.verified_share == 0.0)?;
-            let line: LineResult = cache.local.read(&self.line.key?)?;
+            let mut line: LineResult = cache.local.read(&self.line.key?)?;
             line.snapshot.first_change(&self.files).is_none().then_some(())?;
             for (file, digest, mode) in &line.outputs {
                 let Destination::File(path) = Destination::of(delivered(self.plan.files.get(*file)?)?) else {
@@ -96,6 +96,9 @@ impl Build<'_> {
                 replace_unsupervised(&path, *mode, |file| {
                     cache.local.copy_content(&ActionKey::of_content(digest), file)
                 })?;
+            }
+            if line.snapshot.renew_stamps(&self.files) {
+                cache.local.write(&self.line.key?, &line);
             }
             (0..self.plan.jobs.len()).for_each(|index| self.end_as_hit(index));
             cache.count("milliseconds_saved", line.saved.as_millis() as u64);
