@@ -28,6 +28,33 @@ fn help_names_every_variable_that_the_source_reads() {
 }
 
 #[test]
+fn the_options_page_lists_every_variable_that_the_source_reads() {
+    let (project, checkout) = (Project::new(), env!("CARGO_MANIFEST_DIR"));
+    let search = |pattern: &str| {
+        let mut grep =
+            project.command("grep", "-rohPz --include=*.rs --exclude-dir=fuzz --exclude=*tests.rs");
+        grep.args([pattern, &format!("{checkout}/src")]).ok().stdout
+    };
+    let found = [
+        search(r#"(?<!env!\()"\K[A-Z]+(_[A-Z0-9]+)+(?=")"#),
+        search(r#"(env|self)\.(get|text|path|folders|switch)\("\K[A-Z]+(?=")"#),
+        search(r#"CLANG_VARIABLES: &str = "\K[^"]+"#),
+    ];
+    let is_name = |letter: char| letter.is_ascii_uppercase() || letter.is_ascii_digit() || letter == '_';
+    let mut read: BTreeSet<&str> =
+        found.iter().flat_map(|text| text.split(|letter| !is_name(letter))).collect();
+    assert!(["HIPDRV_VERIFY", "AWS_REGION", "CPATH", "TERM"].iter().all(|name| read.contains(name)));
+    let only_set_for_tools =
+        ["CC_PRINT_OPTIONS_FILE", "LD_DEBUG", "LD_DEBUG_OUTPUT", "LD_TRACE_LOADED_OBJECTS"];
+    read.retain(|name| !only_set_for_tools.contains(name));
+    let page = std::fs::read_to_string(format!("{checkout}/docs/options.md")).unwrap();
+    let listed: BTreeSet<&str> = page.split_once("## Variables").unwrap().1.split('`').chain([""]).collect();
+    assert_eq!(read.difference(&listed).collect::<Vec<_>>(), [&""; 0]);
+    let mut own = listed.iter().filter(|name| name.starts_with("HIPDRV_"));
+    assert_eq!(own.find(|name| !read.contains(*name)), None);
+}
+
+#[test]
 fn clangs_help_is_one_dash_away_and_is_what_a_link_named_clang_gives() {
     let (project, rocm) = Project::with_fake_rocm(19);
     rocm.on_job("clang", "echo clang was asked $*");
