@@ -33,6 +33,8 @@ pub struct Reads {
     pub others: Vec<PathBuf>,
     /// Paths of which only being there or not counts.
     pub probed: Vec<PathBuf>,
+    /// Header names that were looked up by text that is in no file.
+    pub looked_up: Vec<Vec<u8>>,
     /// The header search path, in no order.
     pub folders: Vec<PathBuf>,
     /// Whether `sources` may name a file by only one of the names that it was included by.
@@ -114,13 +116,13 @@ impl Reports {
 
 impl Reads {
     pub fn of_front_end(cc1: Cc1) -> Self {
-        let (sources, probed, folders) = Default::default();
+        let (sources, probed, looked_up, folders) = Default::default();
         let named = FILE_OPTIONS.iter().flat_map(|option| cc1.values(option)).map(|name| &**name);
         let others = named
             .chain(JOINED_FILE_OPTIONS.iter().flat_map(|option| cc1.joined(option)))
             .map(PathBuf::from)
             .collect();
-        let mut reads = Self { cc1, sources, others, probed, folders, may_lack_aliases: false };
+        let mut reads = Self { cc1, sources, others, probed, looked_up, folders, may_lack_aliases: false };
         let named = FOLDER_OPTIONS.split(' ').flat_map(|option| reads.cc1.values(option)).map(|name| &**name);
         let in_sysroot = |folder: &OsStr| -> PathBuf {
             let inside = folder.strip_prefix("=").or(folder.strip_prefix("$SYSROOT"));
@@ -159,6 +161,10 @@ impl Reads {
                 bytes.next().and_then(|byte| if *byte == b'\\' { bytes.next() } else { Some(byte) })
             });
             let name = os(&unescaped.copied().collect::<Vec<u8>>());
+            // Header reuse gives its list a folder's name.
+            if Path::new(&name).is_dir() {
+                continue;
+            }
             let possible = [PathBuf::from(concat_os!(self.sysroot(), name)), name.into()];
             let before = self.sources.len();
             self.sources.extend(possible.into_iter().filter(|path| path.is_file()));

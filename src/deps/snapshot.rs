@@ -142,6 +142,7 @@ impl Snapshot {
             .entry(here)
             .or_default()
             .extend(names.iter().copied().chain(precompiled.iter().map(Vec::as_slice)));
+        names.extend(reads.looked_up.iter().map(Vec::as_slice));
         for (beside, lookups) in all() {
             names.extend(lookups.names.iter().map(|header| &header.name[..]));
             let own = lookups.names.iter().filter(|header| header.is_quoted);

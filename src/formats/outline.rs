@@ -13,12 +13,15 @@ const NOT_FUNCTIONS: &str = "__attribute__ __attribute __declspec alignas aligno
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope<'a> {
-    /// With no name for `extern "C"`, and for an inline or unnamed namespace.
+    /// With no name for `extern "C"`, and for an unnamed namespace.
     Namespace(Option<Token<'a>>),
-    Class(Token<'a>),
+    Class {
+        name: Token<'a>,
+        is_template: bool,
+    },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy)]
 pub struct Declaration<'a, 'b> {
     pub scopes: &'b [Scope<'a>],
     /// Up to its `;` or its first `{`.
@@ -32,7 +35,7 @@ pub fn is_name(token: Token) -> bool {
 }
 
 pub fn is_among(token: Token, words: &str) -> bool {
-    words.split(' ').any(|word| word.as_bytes() == token)
+    words.as_bytes().split(|&byte| byte == b' ').any(|word| word == token)
 }
 
 /// Whether a bracket after this word is a call or a function's parameters.
@@ -85,6 +88,11 @@ impl<'a> Declaration<'a, '_> {
         outer
     }
 
+    /// An explicit specialization is none.
+    pub fn is_template(&self) -> bool {
+        self.head.windows(3).any(|three| three[..2] == [&b"template"[..], b"<"] && three[2] != b">")
+    }
+
     /// The name of the function that it declares, or `operator`.
     pub fn function(&self) -> Option<Token<'a>> {
         let outer = self.outer();
@@ -119,11 +127,19 @@ pub fn outline<'a>(
                 let declaration = Declaration { scopes: &scopes, head: &head, body: &[] };
                 let scope = match declaration.outer()[..] {
                     _ if !body.is_empty() => None,
-                    [b"namespace", name, ..] if may_name_function(name) => Some(Scope::Namespace(Some(name))),
+                    [b"namespace", .., b"::", name]
+                    | [b"namespace", name, ..]
+                    | [b"inline", b"namespace", name, ..]
+                        if may_name_function(name) =>
+                    {
+                        Some(Scope::Namespace(Some(name)))
+                    }
                     [b"namespace", ..] | [b"inline", b"namespace", ..] | [b"extern", [b'"', ..]] => {
                         Some(Scope::Namespace(None))
                     }
-                    _ => declaration.class().map(Scope::Class),
+                    _ => declaration
+                        .class()
+                        .map(|name| Scope::Class { name, is_template: declaration.is_template() }),
                 };
                 if let Some(scope) = scope {
                     visit(&declaration);

@@ -43,6 +43,12 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
     })
 }
 
+/// The files that are entered as system headers.
+pub fn system_headers(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let markers = text.lines().filter_map(|line| line.strip_prefix(b"# 1 \"")?.rsplit_once_str("\""));
+    markers.filter(|(_, flags)| flags.starts_with(b" 1 3")).map(|(file, _)| file)
+}
+
 /// Whether an `asm` statement may have the assembler read a file.
 pub fn assembly_reads_files(text: &[u8]) -> bool {
     let mut all = lines(text).flat_map(|line| tokens(line.text));

@@ -173,8 +173,9 @@ impl Unit<'_> {
         // A unit whose dependencies cannot all be known still has these, and the same IR.
         let (snapshot, read) =
             (clang.snapshot(&unit.reads, None), Snapshot::of_files(&unit.reads, None, &run.build.files));
-        let Some(read) =
-            read.ok().filter(|_| headers.is_none_or(|headers| headers.check(&unit.reads).is_ok()))
+        let Some(read) = read
+            .ok()
+            .filter(|_| headers.is_none_or(|headers| headers.check(&unit.reads, &self.cache.local).is_ok()))
         else {
             return Ok(None);
         };

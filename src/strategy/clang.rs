@@ -133,7 +133,7 @@ impl<'a> Clang<'a> {
     }
 
     /// The job's own words after its flags, with `file` for its output.
-    fn action_into(&self, file: &Path) -> Vec<Arg> {
+    pub fn action_into(&self, file: &Path) -> Vec<Arg> {
         let output = self.task.job.outputs.first().copied();
         self.compile
             .action

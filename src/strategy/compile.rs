@@ -137,13 +137,14 @@ impl Unit<'_> {
         run.story().last_memory = self.last_run.as_ref().map_or(0, |last| last.memory);
         // A look-up that failed halfway may have left messages.
         let _ = fs::remove_file(run.task.stderr());
+        let headers = self.sight_headers();
         run.turn(self.last_run.as_ref().map_or_else(|| guess_time(&run), |last| last.time)).await;
         if let Some(compiled) = remote::compile(&self.clang).await? {
             return Ok(compiled);
         }
         match self.as_twin().await? {
             Some(compiled) => Ok(compiled),
-            None => self.compile_here().await,
+            None => self.compile_here(headers).await,
         }
     }
 

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::back_end::Known;
 use super::clang::{Attempt, FrontEnd};
 use super::compile::{Code, Compiled, Unit};
-use super::headers::Reused;
+use super::headers::{Choosing, Reused};
 use super::jobs::{Purpose, Ran};
 use crate::deps::{Reads, Snapshot};
 use crate::formats::preprocessed;
@@ -28,8 +28,11 @@ enum Stop {
 }
 
 impl<'a> Unit<'a> {
-    pub async fn compile_here(&self) -> Result<Compiled> {
-        let (headers, _parsing) = self.precompiled_headers().await?;
+    pub async fn compile_here(&self, headers: Result<Choosing<'_, 'a>, String>) -> Result<Compiled> {
+        let (headers, _parsing) = match headers {
+            Ok(choosing) => choosing.choose().await?,
+            Err(why) => (self.clang.run.fall_back(CauseKind::NoHeaderReuse, why), (None, None)).1,
+        };
         if let Some(headers) = headers {
             match self.compile_with(Some(headers.clone())).await? {
                 Ok(compiled) => {
@@ -45,7 +48,7 @@ impl<'a> Unit<'a> {
 
     /// The inner error says why `headers` must not be used.
     async fn compile_with(&self, headers: Option<Arc<Reused>>) -> Result<Result<Compiled, String>> {
-        let flags = headers.as_ref().map_or_else(|| self.clang.flags(), |headers| headers.flags());
+        let flags = headers.as_ref().map_or_else(|| self.clang.flags(), |headers| headers.flags.clone());
         let was_slow = self.last_run.as_ref().is_some_and(|last| last.time >= WORTH_A_SECOND_FRONT_END);
         let needs_ir = headers.is_some() || was_slow || self.has_twins();
         let mut may_skip = true;
@@ -53,7 +56,7 @@ impl<'a> Unit<'a> {
             let (unit, reused) = (self.clone(), headers.clone());
             let stop = move |front_end: &FrontEnd| match reused
                 .as_ref()
-                .and_then(|reused| reused.distrust(&front_end.ir))
+                .and_then(|reused| reused.distrust(front_end))
             {
                 Some(why) => Some(Stop::Distrusted(why)),
                 None => may_skip
@@ -88,15 +91,15 @@ impl<'a> Unit<'a> {
             let (Some(reads), Some(front_end)) = (&mut reads, front_end) else {
                 return Ok(Err("it failed with them".into()));
             };
-            let hidden = headers
-                .distrust(&front_end.ir)
-                .map_or_else(|| headers.hide(reads, &self.clang.depfile(), &ran.stderr), Err);
+            let checked =
+                headers.distrust(front_end).map_or_else(|| headers.check(reads, &self.cache.local), Err);
+            let hidden = checked.and_then(|()| headers.hide(reads, &self.clang.depfile(), &ran.stderr));
             if let Err(why) = hidden {
                 return Ok(Err(why));
             }
         }
         let exit = self.clang.run.adopt(&ran)?;
-        let known = headers.map(Reused::snapshot);
+        let known = headers.map(|headers| &headers.snapshot);
         let mut snapshot =
             reads.as_ref().ok_or(Bypass::HiddenInput).and_then(|reads| self.clang.snapshot(reads, known));
         let includes_files = match (front_end, &snapshot) {

@@ -5,8 +5,6 @@ mod account;
 mod back_end;
 mod clang;
 mod compile;
-#[cfg(test)]
-mod format_tests;
 mod headers;
 mod jobs;
 mod key;

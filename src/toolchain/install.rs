@@ -42,6 +42,8 @@ impl HipVersion {
 #[derive(Debug, Clone)]
 pub struct Install {
     pub clang: PathBuf,
+    /// What a wrapper script in clang's place runs, once that is known.
+    pub real_clang: Option<PathBuf>,
     /// None where there is a clang but no ROCm, which serves for `-nogpuinc -nogpulib`.
     pub root: Option<PathBuf>,
     /// Why this one was chosen.
@@ -51,7 +53,7 @@ pub struct Install {
 
 impl Install {
     pub fn tool(&self, name: &str) -> Result<PathBuf> {
-        self.tool_near(name, None)
+        self.tool_near(name, self.real_clang.as_deref())
     }
 
     /// `real_clang` is what a wrapper script in clang's place turned out to run.
@@ -76,7 +78,7 @@ impl Install {
 
     /// Clang's own folder of headers and libraries, found without asking it.
     pub fn resource_folder(&self) -> Option<PathBuf> {
-        resource_folder(&self.clang)
+        resource_folder(&self.clang).or_else(|| resource_folder(self.real_clang.as_ref()?))
     }
 
     pub fn device_libraries(&self) -> Option<PathBuf> {

@@ -57,6 +57,7 @@ impl Toolchain {
                 facts
             }
         };
+        let install = Install { real_clang: Some(facts.real_clang.clone().into()), ..install };
         Ok(Self { install, facts, memory })
     }
 
@@ -79,7 +80,7 @@ impl Toolchain {
 
     /// One of LLVM's tools, from this toolchain and no other.
     pub fn tool(&self, name: &str) -> Result<PathBuf> {
-        self.install.tool_near(name, Some(self.facts.real_clang.as_ref()))
+        self.install.tool(name)
     }
 
     /// Changes whenever clang or a library that it loads does, and is the same on every machine.

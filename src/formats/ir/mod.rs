@@ -35,6 +35,7 @@ pub struct Ir {
     pub includes_files: bool,
     /// It has what only a host can run: exceptions, arrays of variable length, wide floating point.
     pub needs_host: bool,
+    pub needs_gpu: bool,
     /// Of the ISA versions asked about, those for which it decides as for the first.
     pub same_for_versions: Vec<u32>,
     /// Its strings or its assembly may tell one GPU from another.
@@ -98,6 +99,7 @@ impl Ir {
                 self.defined_functions.push(global_name(line).into());
             }
             b'd' if !global_name(line).starts_with(b"llvm.") => self.declared.push(global_name(line).into()),
+            b'd' if has(&["@llvm.amdgcn."]) => self.needs_gpu = true,
             b'd' => self.needs_host |= has(&["@llvm.x86.", "@llvm.aarch64.", "@llvm.eh.", "@llvm.stacksave"]),
             b'@' if has(&[" c\""]) => {
                 self.strings.extend(line.iter().take(MAX_STRING).chain(b"\n"));

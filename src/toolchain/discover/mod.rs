@@ -33,7 +33,7 @@ pub fn discover(search: &Search) -> Result<Install> {
     let named_clang = search.named_clang()?;
     let install = |clang: PathBuf, root: Option<PathBuf>, chosen_by: &str| {
         let hip_version = root.as_deref().and_then(HipVersion::of);
-        Ok(Install { clang, root, chosen_by: chosen_by.to_owned(), hip_version })
+        Ok(Install { clang, real_clang: None, root, chosen_by: chosen_by.to_owned(), hip_version })
     };
     if let Some((name, folder)) = search.named_root() {
         let folder = std::path::absolute(&folder).unwrap_or(folder);

@@ -1,0 +1,118 @@
+//! How often each candidate has been met, which decides whether precompiling it is likely to pay.
+
+use serde::{Deserialize, Serialize};
+
+/// Precompiling and proving take about as long as this many plain parses.
+const COST_IN_PARSES: u64 = 3;
+/// With this many sources, an edited header's new precompiled form pays within one build.
+const MANY_SOURCES: usize = 8;
+const MAX_TALLIES: usize = 512;
+
+/// One candidate of one unit.
+#[derive(Debug, Clone, Copy)]
+pub struct Sighting {
+    /// Of its list, and of the contents of the project's headers that the list leads to.
+    pub id: u64,
+    pub fingerprint: u64,
+    pub size: u64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Tally {
+    id: u64,
+    fingerprint: u64,
+    /// Since its headers last changed, less the compiles that a longer candidate served.
+    count: u64,
+    sources: Vec<u64>,
+    /// How many sources met it before they changed.
+    earlier_sources: usize,
+    was_precompiled: bool,
+}
+
+/// For one clang, side and set of options. The latest comes last.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Sightings(Vec<Tally>);
+
+impl Sightings {
+    pub fn add(&mut self, source: u64, &Sighting { id, fingerprint, .. }: &Sighting) {
+        let old = self.0.iter().position(|tally| tally.id == id).map(|at| self.0.remove(at));
+        let mut tally = match old {
+            Some(tally) if tally.fingerprint == fingerprint => tally,
+            old => Tally {
+                id,
+                fingerprint,
+                earlier_sources: old.map_or(0, |old| old.sources.len()),
+                ..Tally::default()
+            },
+        };
+        tally.count += 1;
+        if tally.sources.len() < MANY_SOURCES && !tally.sources.contains(&source) {
+            tally.sources.push(source);
+        }
+        self.0.push(tally);
+        self.0.drain(..self.0.len().saturating_sub(MAX_TALLIES));
+    }
+
+    fn tally(&self, sighting: &Sighting) -> Option<&Tally> {
+        self.0.iter().find(|tally| (tally.id, tally.fingerprint) == (sighting.id, sighting.fingerprint))
+    }
+
+    pub fn was_precompiled(&self, sighting: &Sighting) -> bool {
+        self.tally(sighting).is_some_and(|tally| tally.was_precompiled)
+    }
+
+    pub fn set_precompiled(&mut self, sighting: &Sighting) {
+        self.0
+            .iter_mut()
+            .filter(|tally| tally.id == sighting.id)
+            .for_each(|tally| tally.was_precompiled = true);
+    }
+
+    pub fn take_back(&mut self, sighting: &Sighting) {
+        let own = self.0.iter_mut().filter(|tally| tally.id == sighting.id && !tally.was_precompiled);
+        own.for_each(|tally| tally.count = tally.count.saturating_sub(1));
+    }
+
+    /// The parsing that it would have saved so far, if it is worth precompiling where a precompiled header
+    /// of `ready_size` is at hand.
+    pub fn gain(&self, sighting: &Sighting, ready_size: u64) -> Option<u64> {
+        let tally = self.tally(sighting)?;
+        let (expected, is_stable) = match tally.earlier_sources {
+            MANY_SOURCES.. => (tally.count.max(MANY_SOURCES as u64), true),
+            // A header that is being edited must outlast a build of all that include it.
+            earlier => (tally.count, tally.count > earlier.max(1) as u64),
+        };
+        let gain = expected * sighting.size.saturating_sub(ready_size);
+        (is_stable && (ready_size == 0 || gain >= COST_IN_PARSES * sighting.size)).then_some(gain)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether each of the sources, in turn, would precompile.
+    fn build(all: &mut Sightings, sources: u64, fingerprint: u64, ready_size: u64) -> Vec<bool> {
+        let sighting = Sighting { id: 1, fingerprint, size: 100 };
+        (0..sources)
+            .map(|source| (all.add(source, &sighting), all.gain(&sighting, ready_size).is_some()).1)
+            .collect()
+    }
+
+    #[test]
+    fn an_edited_header_waits_for_a_build_with_no_edit_unless_many_sources_share_it() {
+        let all = &mut Sightings::default();
+        assert_eq!(build(all, 3, 0, 0), [false, true, true]);
+        assert!((1..4).all(|edit| build(all, 3, edit, 0) == [false; 3]));
+        assert_eq!(build(all, 1, 3, 0), [true]);
+        build(all, 8, 4, 0);
+        assert_eq!(build(all, 1, 5, 0), [true]);
+    }
+
+    #[test]
+    fn a_longer_prefix_waits_until_it_would_have_paid() {
+        let first =
+            |ready_size| build(&mut Sightings::default(), 50, 0, ready_size).iter().position(|&pays| pays);
+        assert_eq!([50, 90, 99].map(first), [Some(5), Some(29), None]);
+    }
+}
