@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::account::Served;
 use super::clang::FrontEnd;
-use super::compile::{Compiled, Unit};
+use super::compile::{Code, Compiled, Unit};
 use super::headers::Reused;
 use super::key::stable_words;
 use super::verify::Shortcut;
@@ -191,6 +191,7 @@ impl Unit<'_> {
         run.serve(Served::StoppedEarly, result.time.saturating_sub(spent));
         run.note("its IR is as before, so the back end was skipped");
         let code = self.code(Some(front_end), headers.is_some() || conditions.exact != front_end.ir.exact);
+        let code = Code { exact: Some(conditions.exact), ..code };
         Ok(Some(Compiled::new(snapshot, code, result.time)))
     }
 

@@ -36,7 +36,8 @@ pub struct Unit<'a> {
 pub struct Code {
     /// The order of its parts may then differ from a plain compile's.
     pub reused_headers: bool,
-    /// The digest of its IR, whatever the order.
+    /// The digests of its IR as it is, and whatever the order.
+    pub exact: Option<Digest>,
     pub unordered: Option<Digest>,
     /// The ISA versions of the twin GPUs that would get the same code.
     pub same_for_versions: Vec<u32>,

@@ -152,6 +152,7 @@ impl<'a> Unit<'a> {
         let checkout = self.clang.reuse.location.checkout.as_os_str().as_encoded_bytes();
         Code {
             reused_headers,
+            exact: Some(ir.exact),
             unordered: Some(ir.unordered),
             same_for_versions: if ir.names_a_gpu || ir.includes_files {
                 Vec::new()

@@ -149,7 +149,7 @@ impl Unit<'_> {
         };
         let plain = self.finish(ran, reads, front_end.as_deref(), None).await?.map_err(|why| anyhow!(why))?;
         let is_reordered = quick.code.reused_headers
-            && plain.code.unordered.is_some()
+            && plain.code.exact != quick.code.exact
             && plain.code.unordered == quick.code.unordered;
         let agree = run.judge(
             self.cache,

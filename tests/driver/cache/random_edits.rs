@@ -46,7 +46,8 @@ fn every_cached_build_equals_a_fresh_one() {
     let mut steps: Vec<(Change, bool)> =
         changes::ALL.into_iter().flat_map(|change| [(change, false), (change, true)]).collect();
     rng.shuffle(&mut steps);
-    let mut counts = BTreeMap::from(["hits", "misses", "twins", "stopped_early", "headers_reused"].map(|name| (name, 0)));
+    let mut counts =
+        BTreeMap::from(["hits", "misses", "twins", "stopped_early", "headers_reused"].map(|name| (name, 0)));
     move_lines(&project, &mut rng);
     for (change, is_wrapped) in steps {
         match is_wrapped || change.needs_wrapper() {

@@ -209,7 +209,9 @@ fn an_edit_during_the_compile() {
     for edited in ["old/v.h", "new/v.h"] {
         let mut project = with_source("#include <v.h>");
         project.write("old/v.h", "#define VALUE 1").write("new/other.h", "").write("edit", "");
-        let edit = format!("case \"$*\" in *k.hip*) [ -e edit ] && echo '#define VALUE 2' >{edited};; esac");
+        let edit = format!(
+            "case \"$*\" in *k.hip*) [ -e edit ] && echo '#define VALUE 2' >draft$$ && mv draft$$ {edited};; esac"
+        );
         project.wrap("clang++", &format!("$real \"$@\" || exit\n{edit}\nexit 0"));
         let line = format!("{LINE} -Inew -Iold");
         project.bare_hipdrv(&line).ok();

@@ -97,7 +97,7 @@ fn debian_12_a_full_or_read_only_cache_fails_no_build() {
         format!("--mount {} {} -nogpuinc -nogpulib {LINE}", script.display(), env!("CARGO_BIN_EXE_hipdrv"));
     assert_eq!(project.command("unshare", &words).ok().stderr, "");
     assert!(["first.o", "full.o", "read-only.o", "k.o"].iter().all(|name| project.read(name) == object));
-    assert_eq!(project.text("explained").matches("cached").count(), 3);
+    assert!(project.text("explained").contains("gfx906, gfx906 link, host: cached"));
 }
 
 #[test]

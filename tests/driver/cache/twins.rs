@@ -1,7 +1,7 @@
 //! GPUs that are one instruction set under several names share a compile. The oracle is clang itself.
 
 use super::*;
-use crate::support::{KERNEL, assert_contains, rocm_flags};
+use crate::support::{KERNEL, assert_contains, clang_major, rocm_flags};
 
 /// Builds for `gpus`, and checks that each code object is clang's.
 #[track_caller]
@@ -37,7 +37,8 @@ fn one_compile_serves_a_family_with_debug_information_too() {
 #[ignore = "needs ROCm"]
 fn a_twin_that_is_added_to_a_cached_build_runs_no_compile() {
     let project = Project::new();
-    build(&project, "gfx1030", BARE);
+    // An older clang shows its IR only on a line with twins.
+    build(&project, if clang_major() < 19 { "gfx1030 gfx1031" } else { "gfx1030" }, BARE);
     let added = build(&project, "gfx1030 gfx1032", BARE);
     assert_followers(&added, 1);
     assert_eq!((added.count("hits"), added.count("misses")), (3, 0));
@@ -84,7 +85,7 @@ fn xnack_and_sramecc_settings_must_agree() {
     let project = Project::new();
     assert_followers(&build(&project, "gfx900:xnack+ gfx902:xnack- gfx909", BARE), 0);
     assert_followers(&build(&project, "gfx906:sramecc+ gfx906:sramecc-", BARE), 0);
-    assert_followers(&build(&project, "gfx900:xnack+ gfx902:xnack- gfx90c:xnack+", BARE), 1);
+    assert_followers(&build(&Project::new(), "gfx900:xnack+ gfx902:xnack- gfx90c:xnack+", BARE), 1);
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn a_deferred_error_is_still_one() {
     let cases = [
         "void host_only();\ninline __host__ __device__ void both() { host_only(); }",
         "inline void host_only() {}\ninline __host__ __device__ void both() { if (false) host_only(); }",
-        "constexpr void both(int x = 0) { if (x) throw x; }",
+        "constexpr int both(int x = 0) { return x ? throw x : 0; }",
         "void host_only();\ntemplate <class T> __host__ __device__ void inner(T) { host_only(); }\n\
          inline __host__ __device__ void both() { inner(1); }",
         "void host_only();\nstruct S { __host__ __device__ ~S() { host_only(); } };\n#define both() S s",
