@@ -51,12 +51,14 @@ pub struct Text {
 /// The kernel gives up on a chain of links at this length.
 const MAX_LINKS: usize = 40;
 
+type ReadOnce = OnceLock<Option<Arc<Text>>>;
+
 pub struct Files {
     started: (i64, i64),
     stamps: Memo<Vec<u8>, Option<Stamp>>,
     digests: Memo<PathBuf, Option<Digest>>,
     /// Jobs end at about the same time, so one reads a file while the others wait.
-    texts: Memo<(PathBuf, Stamp), Arc<OnceLock<Option<Arc<Text>>>>>,
+    texts: Memo<(PathBuf, Stamp), Arc<ReadOnce>>,
 }
 
 fn now(clock: ClockId) -> (i64, i64) {

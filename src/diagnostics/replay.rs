@@ -68,7 +68,7 @@ fn margin(line: &[u8]) -> Option<(usize, Range<usize>)> {
 }
 
 fn last_file(messages: &[Diagnostic]) -> Option<BString> {
-    messages.iter().flat_map(|one| one.text.lines()).filter_map(place).last().map(|(file, ..)| file)
+    messages.iter().flat_map(|one| one.text.lines()).filter_map(place).next_back().map(|(file, ..)| file)
 }
 
 fn numbers_of(text: &[u8], source: &[u8]) -> Vec<usize> {

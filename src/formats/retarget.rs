@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn the_name_in_any_other_place_is_refused() {
-        assert_eq!(TO_90C.apply(&mut [&bitcode::MAGIC[..], b"kernel_gfx900"].concat()), None);
+        assert_eq!(TO_90C.apply(&mut [bitcode::MAGIC, b"kernel_gfx900"].concat()), None);
         assert_eq!(TO_90C.apply(&mut b"\x7fELF".to_vec()), None);
     }
 }

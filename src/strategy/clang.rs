@@ -19,8 +19,9 @@ use crate::plan::{Action, Arg, Bypass, Command, Compile, Reuse, args, for_front_
 use crate::run::Task;
 use crate::sys::disk::Input;
 
-/// The first that can write its IR to a file while it goes on compiling.
-const FIRST_WITH_IR_DUMP: u32 = 19;
+/// The first that can write its IR to a file while it goes on compiling. Clang 19 takes the same
+/// options, and prints it among its messages.
+const FIRST_WITH_IR_DUMP: u32 = 21;
 
 #[derive(Clone)]
 pub struct Clang<'a> {
@@ -52,7 +53,7 @@ pub enum Attempt<T> {
     /// With no reads if it failed, or did not tell.
     Finished {
         ran: Ran,
-        reads: Option<Reads>,
+        reads: Option<Box<Reads>>,
         front_end: Option<Arc<FrontEnd>>,
     },
     Stopped {
@@ -221,7 +222,7 @@ impl<'a> Clang<'a> {
         Ok(match seen.get().cloned() {
             Some((front_end, Some(why))) if ran.finished.was_stopped => Attempt::Stopped { why, front_end },
             seen => Attempt::Finished {
-                reads: self.reads(&ran, &reports),
+                reads: self.reads(&ran, &reports).map(Box::new),
                 ran,
                 front_end: seen.map(|seen| seen.0),
             },

@@ -82,7 +82,7 @@ impl<'a> Unit<'a> {
     pub async fn finish(
         &self,
         ran: Ran,
-        mut reads: Option<Reads>,
+        mut reads: Option<Box<Reads>>,
         front_end: Option<&FrontEnd>,
         headers: Option<&Reused>,
     ) -> Result<Result<Compiled, String>> {

@@ -111,7 +111,11 @@ impl Choosing<'_, '_> {
                 let is_cheap = matches!(found, Found::Unexamined)
                     && sightings.was_precompiled(&self.sighting(candidate))
                     && candidate.size > ready_size / 4 * 5;
-                sightings.gain(&self.sighting(candidate), if is_cheap { 0 } else { ready_size })
+                let sighting = self.sighting(candidate);
+                if is_cheap {
+                    return sightings.gain(&Sighting { is_minor: false, ..sighting }, 0);
+                }
+                sightings.gain(&sighting, ready_size)
             };
             let best = (0..open.len())
                 .rev()

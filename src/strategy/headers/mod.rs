@@ -114,6 +114,7 @@ impl Choosing<'_, '_> {
             id: short_digest(&(&candidate.list, folder)),
             fingerprint: short_digest(&candidate.fingerprint),
             size: candidate.size,
+            is_minor: self.candidates.iter().any(|other| other.size > 2 * candidate.size),
         }
     }
 

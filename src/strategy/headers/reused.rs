@@ -15,12 +15,15 @@ use crate::deps::{Reads, Snapshot};
 use crate::diagnostics::{STACK_LINE, without_colour};
 use crate::formats::depfile;
 use crate::formats::directives::Source;
+use crate::formats::outline::is_among;
 use crate::plan::Arg;
 use crate::sys::disk::Stamp;
 use crate::text::path_of;
 
 /// Clang numbers the lines of these otherwise with a precompiled header.
 const OWN_BUFFERS: [&str; 3] = ["<built-in>:", "<command line>:", "<scratch space>:"];
+/// HIP declares these for a GPU and never defines them. Only their names are used.
+const COORDINATES: &str = "threadIdx blockIdx blockDim gridDim";
 const OTHER_MESSAGES: &str = "its messages would name other places";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,6 +61,7 @@ impl Reused {
         let is_foreign = |symbol: &&BString| match self.target {
             Target::Host => names.is_of_other_side(symbol),
             Target::RelocatableDevice => names.is_of_other_side(symbol) || symbol.starts_with(b"__cxa_"),
+            Target::Device if is_among(symbol, COORDINATES) => false,
             Target::Device => {
                 !names.has(Role::OwnSide, symbol)
                     && (symbol.starts_with(b"_") || names.has(Role::Mentioned, symbol))

@@ -15,6 +15,8 @@ pub struct Sighting {
     pub id: u64,
     pub fingerprint: u64,
     pub size: u64,
+    /// The unit has a much longer candidate, which may yet prove to be shared.
+    pub is_minor: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -83,7 +85,8 @@ impl Sightings {
             earlier => (tally.count, tally.count > earlier.max(1) as u64),
         };
         let gain = expected * sighting.size.saturating_sub(ready_size);
-        (is_stable && (ready_size == 0 || gain >= COST_IN_PARSES * sighting.size)).then_some(gain)
+        let is_eager = ready_size == 0 && !sighting.is_minor;
+        (is_stable && (is_eager || gain > COST_IN_PARSES * sighting.size)).then_some(gain)
     }
 }
 
@@ -93,7 +96,7 @@ mod tests {
 
     /// Whether each of the sources, in turn, would precompile.
     fn build(all: &mut Sightings, sources: u64, fingerprint: u64, ready_size: u64) -> Vec<bool> {
-        let sighting = Sighting { id: 1, fingerprint, size: 100 };
+        let sighting = Sighting { id: 1, fingerprint, size: 100, is_minor: false };
         (0..sources)
             .map(|source| (all.add(source, &sighting), all.gain(&sighting, ready_size).is_some()).1)
             .collect()
@@ -110,9 +113,17 @@ mod tests {
     }
 
     #[test]
+    fn a_small_part_of_an_opening_waits_until_it_would_have_paid() {
+        let (mut all, minor) =
+            (Sightings::default(), Sighting { id: 1, fingerprint: 0, size: 100, is_minor: true });
+        let pays = [0, 1, 2, 3].map(|source| (all.add(source, &minor), all.gain(&minor, 0).is_some()).1);
+        assert_eq!(pays, [false, false, false, true]);
+    }
+
+    #[test]
     fn a_longer_prefix_waits_until_it_would_have_paid() {
         let first =
             |ready_size| build(&mut Sightings::default(), 50, 0, ready_size).iter().position(|&pays| pays);
-        assert_eq!([50, 90, 99].map(first), [Some(5), Some(29), None]);
+        assert_eq!([50, 90, 99].map(first), [Some(6), Some(30), None]);
     }
 }

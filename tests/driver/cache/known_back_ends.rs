@@ -16,7 +16,7 @@ pub const FAILED_PASS: &str =
 fn built(code: &str, line: &str) -> Project {
     let mut project = Project::new();
     write(&project, code);
-    if clang_major() < 19 {
+    if clang_major() < 21 {
         // It shows its IR only in a job of its own, which a compile gets once it has taken three seconds.
         let quick = "*-###*|*-disable-llvm-passes*|*' -E '*";
         let side = if code.contains(SLOW_KERNEL) { "device" } else { "host" };

@@ -72,6 +72,6 @@ fn every_cached_build_equals_a_fresh_one() {
         }
     }
     // An older clang shows its IR only for a compile that took seconds.
-    counts.retain(|&name, _| name != "stopped_early" || clang_major() >= 19);
+    counts.retain(|&name, _| name != "stopped_early" || clang_major() >= 21);
     assert!(counts.values().all(|&count| count >= 2), "{counts:?}");
 }

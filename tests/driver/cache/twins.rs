@@ -38,7 +38,7 @@ fn one_compile_serves_a_family_with_debug_information_too() {
 fn a_twin_that_is_added_to_a_cached_build_runs_no_compile() {
     let project = Project::new();
     // An older clang shows its IR only on a line with twins.
-    build(&project, if clang_major() < 19 { "gfx1030 gfx1031" } else { "gfx1030" }, BARE);
+    build(&project, if clang_major() < 21 { "gfx1030 gfx1031" } else { "gfx1030" }, BARE);
     let added = build(&project, "gfx1030 gfx1032", BARE);
     assert_followers(&added, 1);
     assert_eq!((added.count("hits"), added.count("misses")), (3, 0));

@@ -1,6 +1,7 @@
 //! Each thing that clang's precompiled headers forget.
 
 use super::*;
+use crate::support::clang_major;
 
 /// `reason` must be given on at least one side.
 #[track_caller]
@@ -77,7 +78,8 @@ fn a_deferred_error_is_still_one() {
          inline __host__ __device__ void both() { inner(1); }",
         "void host_only();\nstruct S { __host__ __device__ ~S() { host_only(); } };\n#define both() S s",
     ];
-    for header in cases {
+    // Clang 15 itself misses the destructor's.
+    for header in &cases[..cases.len() - usize::from(clang_major() == 15)] {
         let project = project_with(header);
         assert_reused(&project.built_again(&using_own(USES_VALUE), "-DVALUE=1")[..1], "k.hip:1");
         let build = project
