@@ -14,6 +14,21 @@ use crate::sys::disk::entry::Digest;
 const ROUNDS: usize = 8;
 /// Functions that clang numbers in the order in which it makes them.
 const NUMBERED: [&str; 3] = ["@__cxx_global_", "@__dtor_", "@.omp"];
+/// The host tells the runtime of kernels and device variables in the order in which clang met them.
+const REGISTRATIONS: [&str; 2] = [" @__hipRegisterVar(", " @__hipRegisterFunction("];
+/// What a static initializer may use with no effect on another.
+const HARMLESS: [&str; 10] = [
+    "@__cxa_atexit",
+    "@__dso_handle",
+    "@_ZdlPv",
+    "@llvm.lifetime.",
+    "@llvm.mem",
+    "@llvm.is.constant.",
+    "@llvm.assume",
+    "@__gxx_personality_",
+    "@__clang_call_terminate",
+    "@llvm.trap",
+];
 
 /// A type, global, function, attribute group or metadata node.
 #[derive(Default)]
@@ -21,6 +36,9 @@ struct Part {
     name: Vec<u8>,
     is_numbered: bool,
     is_set: bool,
+    is_variable: bool,
+    /// It is defined elsewhere, or runs code that its text does not name.
+    is_opaque: bool,
     /// Of its text with references blanked. None if it is only referred to, or is debug information.
     content: Option<Digest>,
     references: Vec<usize>,
@@ -111,6 +129,9 @@ impl Digests {
             b'm' if line.starts_with(b"module asm") => b"module asm",
             b't' if line.starts_with(b"target ") => &line[..line.find_byte(b'=').unwrap_or(0)],
             b'\n' => return,
+            b' ' if REGISTRATIONS.iter().any(|call| line.contains_str(call)) => {
+                return self.add_unordered(line);
+            }
             _ => b"",
         };
         let index = (!name.is_empty()).then(|| self.part(name));
@@ -123,6 +144,8 @@ impl Digests {
                 || start.contains_str(" = private ")
                 || NUMBERED.iter().any(|known| name.starts_with(known.as_bytes()));
             part.is_set = name == b"@llvm.used" || name == b"@llvm.compiler.used";
+            part.is_variable = line[0] == b'@' && !line.contains_str(" constant ");
+            part.is_opaque = line.starts_with(b"declare ") || start.contains_str(" = extern");
             let is_discardable = || {
                 ["internal ", "linkonce", "weak ", "private ", "available_"]
                     .iter()
@@ -137,10 +160,20 @@ impl Digests {
         self.add_text(line);
     }
 
+    /// An instruction whose place in its function does not count.
+    fn add_unordered(&mut self, line: &[u8]) {
+        let function = (self.open.take(), std::mem::take(&mut self.text));
+        self.open = Some(self.part(format!("!call.{}", self.parts.len()).as_bytes()));
+        self.add_text(&line[line.find("call ").unwrap_or(0)..]);
+        self.close();
+        (self.open, self.text) = function;
+    }
+
     fn add_text(&mut self, line: &[u8]) {
         let Some(open) = self.open else { return };
         let mut blanked = std::mem::take(&mut self.blanked);
         let mut rest = line;
+        self.parts[open].is_opaque |= line.starts_with(b" ") && line.contains_str(" asm ");
         while let Some(at) = rest.find_byteset("\"@%#!$;") {
             blanked.extend(&rest[..at]);
             let word = if rest[at] == b'"' { name_at(&rest[at..]) } else { reference_at(&rest[at..]) };
@@ -158,6 +191,10 @@ impl Digests {
                     self.parts[open].references.push(part);
                     blanked.push(0);
                 }
+                b'%' if rest[at + word.len()..].starts_with(b"(") => {
+                    self.parts[open].is_opaque = true;
+                    blanked.extend(word);
+                }
                 b'"' if blanked.ends_with(b"\"target-cpu\"=") && word.starts_with(b"\"gfx") => {}
                 _ => blanked.extend(word),
             }
@@ -169,9 +206,42 @@ impl Digests {
         self.blanked = blanked;
     }
 
+    /// The one variable that a static initializer and its destructor can touch, if there is just one.
+    fn only_variable_of(&self, initializer: usize) -> Option<usize> {
+        let (mut seen, mut pending, mut variables) =
+            (HashSet::from([initializer]), vec![initializer], Vec::new());
+        while let Some(index) = pending.pop() {
+            let part = &self.parts[index];
+            if !HARMLESS.iter().any(|known| part.name.starts_with(known.as_bytes())) {
+                (!part.is_opaque).then_some(())?;
+                variables.extend(part.is_variable.then_some(index));
+                pending.extend(part.references.iter().filter(|&&other| seen.insert(other)));
+            }
+        }
+        variables.pop().filter(|_| variables.is_empty())
+    }
+
+    /// A precompiled header can swap static initializers. Sorts each run of those that cannot tell.
+    fn sort_independent_initializers(&mut self) {
+        let Some(all) = self.parts.iter().position(|part| part.name.starts_with(b"@_GLOBAL__sub_I_")) else {
+            return;
+        };
+        let is_initializer = |index: usize| self.parts[index].name.starts_with(b"@__cxx_global_var_init");
+        let with_variable =
+            |&index: &usize| (is_initializer(index).then(|| self.only_variable_of(index)).flatten(), index);
+        let mut calls: Vec<(Option<usize>, usize)> =
+            self.parts[all].references.iter().map(with_variable).collect();
+        for run in calls.chunk_by_mut(|one, next| one.0.is_some() && next.0.is_some()) {
+            // Stable, so that two of one variable keep their order.
+            run.sort_by_key(|(variable, _)| variable.map(|variable| &self.parts[variable].name));
+        }
+        self.parts[all].references = calls.into_iter().map(|(_, index)| index).collect();
+    }
+
     /// The exact digest, that of places, the unordered one, and that of the order of roots.
     pub fn finish(mut self) -> (Digest, Digest, Digest, Digest) {
         self.close();
+        self.sort_independent_initializers();
         let first_label = |part: &Part| -> Digest {
             let name = if part.is_numbered { without_number(&part.name) } else { &part.name };
             Hasher::new()

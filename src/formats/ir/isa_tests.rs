@@ -14,6 +14,8 @@ pub struct IsaTests<'a> {
     is_alike: Vec<bool>,
     /// The registers of this function that come of the version, with their value under each.
     registers: HashMap<Vec<u8>, Vec<i32>>,
+    /// The values that an open `switch` chooses by.
+    switched: Option<Vec<i32>>,
 }
 
 fn apply(operation: &[u8], predicate: &[u8], value: i32, constant: i32) -> Option<i32> {
@@ -34,12 +36,18 @@ fn apply(operation: &[u8], predicate: &[u8], value: i32, constant: i32) -> Optio
 
 impl<'a> IsaTests<'a> {
     pub fn new(versions: &'a [u32]) -> Self {
-        Self { versions, is_alike: vec![true; versions.len()], registers: HashMap::new() }
+        Self { versions, is_alike: vec![true; versions.len()], registers: HashMap::new(), switched: None }
     }
 
     pub fn add_line(&mut self, line: &[u8]) {
         if line.starts_with(b"}") {
             self.registers.clear();
+        }
+        if self.switched.is_some() {
+            if self.follow_case(line).is_none() {
+                self.is_alike[1..].fill(false);
+            }
+            return;
         }
         let is_followed = |at: usize| self.registers.contains_key(name_at(&line[at + 1..]));
         let uses_it = self.versions.len() > 1
@@ -50,14 +58,38 @@ impl<'a> IsaTests<'a> {
         }
     }
 
-    /// None for a use that is neither a load, arithmetic with a constant, nor a comparison with one.
+    fn decide(&mut self, outcomes: &[i32]) {
+        self.is_alike
+            .iter_mut()
+            .zip(outcomes)
+            .for_each(|(is_alike, outcome)| *is_alike &= *outcome == outcomes[0]);
+    }
+
+    fn follow_case(&mut self, line: &[u8]) -> Option<()> {
+        let values = self.switched.take()?;
+        if line.trim_ascii_start().starts_with(b"]") {
+            return Some(());
+        }
+        let case: i32 =
+            line.trim_ascii().strip_prefix(b"i32 ")?.split_once_str(",")?.0.to_str().ok()?.parse().ok()?;
+        self.decide(&values.iter().map(|&value| i32::from(value == case)).collect::<Vec<_>>());
+        self.switched = Some(values);
+        Some(())
+    }
+
+    /// None for a use that is neither a load, a copy, arithmetic with a constant, nor a comparison with one.
     fn follow(&mut self, line: &[u8]) -> Option<()> {
+        if let Some(rest) = line.trim_ascii().strip_prefix(b"switch i32 %") {
+            self.switched = Some(self.registers.get(name_at(rest))?.clone());
+            return Some(());
+        }
         let (result, instruction) = line.trim_ascii().strip_prefix(b"%")?.split_once_str(" = ")?;
         let words: Vec<&[u8]> = instruction.split_str(", !").next()?.fields().collect();
         let values: Vec<i32> = match words[..] {
             [b"load", b"i32,", ..] if line.contains_str(VERSION) => {
                 self.versions.iter().map(|&version| version as i32).collect()
             }
+            [b"freeze", b"i32", register] => self.registers.get(register.strip_prefix(b"%")?)?.clone(),
             [operation, .., b"i32", register, constant] => {
                 let (predicate, constant) = (words[words.len() - 4], constant.to_str().ok()?.parse().ok()?);
                 let values = self.registers.get(register.strip_prefix(b"%")?.strip_suffix(b",")?)?;
@@ -69,10 +101,7 @@ impl<'a> IsaTests<'a> {
             _ => return None,
         };
         if words[0] == b"icmp" {
-            self.is_alike
-                .iter_mut()
-                .zip(&values)
-                .for_each(|(is_alike, value)| *is_alike &= *value == values[0]);
+            self.decide(&values);
         } else {
             self.registers.insert(result.to_vec(), values);
         }

@@ -164,6 +164,37 @@ mod tests {
     }
 
     #[test]
+    fn the_order_of_registrations_does_not_count() {
+        let registering = |names: [&str; 2]| {
+            let calls =
+                names.map(|name| format!("  call void @__hipRegisterVar(ptr %0, ptr @{name})\n")).concat();
+            read(&format!("define internal void @all(ptr %0) {{\n{calls}  ret void\n}}\n")).unordered
+        };
+        assert_eq!(registering(["a", "b"]), registering(["b", "a"]));
+        assert_ne!(registering(["a", "b"]), registering(["a", "c"]));
+    }
+
+    #[test]
+    fn static_initializers_may_swap_only_if_neither_can_tell() {
+        let in_order = |[first, second]: [&str; 2], more: &str| {
+            let body = |name: &str| {
+                format!("  store i32 1, ptr @{name}\n{}}}\n", if name == "b" { more } else { "" })
+            };
+            let start = "define internal void @__cxx_global_var_init";
+            let text = format!(
+                "@a = internal global i32 0\n@b = internal global i32 0\ndeclare void @far()\n{start}() {{\n{}{start}.1() {{\n{}\
+                 define internal void @_GLOBAL__sub_I_k() {{\n  call void @__cxx_global_var_init()\n  call void @__cxx_global_var_init.1()\n}}\n",
+                body(first),
+                body(second)
+            );
+            read(&text).unordered
+        };
+        for more in ["", "  %1 = load i32, ptr @a\n", "  call void @far()\n", "  call void %1()\n"] {
+            assert_eq!(in_order(["a", "b"], more) == in_order(["b", "a"], more), more.is_empty(), "{more}");
+        }
+    }
+
+    #[test]
     fn every_other_change_shows_in_both() {
         let text = [HEAD, ONE, TWO, TAIL].concat();
         let changes = [
@@ -191,11 +222,16 @@ mod tests {
             ))
         };
         assert_eq!(using("  %2 = icmp samesign ult i32 %1, 10000").same_for_versions, [9000, 9002, 9009]);
-        assert_eq!(using("  %2 = icmp sgt i32 %1, 9005").same_for_versions, [9000, 9002]);
+        assert_eq!(
+            using("  %2 = freeze i32 %1\n  %3 = icmp sgt i32 %2, 9005").same_for_versions,
+            [9000, 9002]
+        );
         assert_eq!(
             using("  %2 = add nsw i32 %1, -9002\n  %3 = icmp ult i32 %2, 3").same_for_versions,
             [9000, 9009]
         );
+        let switch = "  switch i32 %1, label %9 [\n    i32 8001, label %8\n    i32 9002, label %8\n  ]";
+        assert_eq!(using(switch).same_for_versions, [9000, 9009]);
         assert_eq!(using("  store i32 %1, ptr %0").same_for_versions, [9000]);
     }
 

@@ -108,7 +108,7 @@ impl<'a> Tree<'a> {
             }
             let text = self.files.text(&path, stamp);
             reach.fingerprint = digest_of(&(reach.fingerprint, text.as_ref().map(|text| text.digest)));
-            reach.size += stamp.size;
+            reach.size += stamp.size.max(1);
             let names = text.iter().flat_map(|text| text.lookups.names.iter().rev());
             pending.extend(names.map(|name| (name.clone(), folder_of(&path).to_owned())));
             reach.own.push((path, stamp));

@@ -135,7 +135,12 @@ async fn follow<'a>(run: &Run<'a>, cache: &Cache, digest: Digest) -> Result<Opti
                 Ok(()) => return Ok(Some(twin)),
                 Err(why) => {
                     refusal = Some(why);
-                    twins.retain(|&other| other != twin);
+                    // Where the leader's code serves no other GPU, waiting for each in turn would gain nothing.
+                    let code = run.build.story(twin).code.clone();
+                    let is_unique =
+                        |code: Code| code.same_for_versions.windows(2).all(|pair| pair[0] == pair[1]);
+                    let may_serve = !code.is_some_and(is_unique);
+                    twins.retain(|&other| other != twin && may_serve);
                 }
             },
         }

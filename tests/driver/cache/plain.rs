@@ -4,6 +4,8 @@ use std::fs;
 
 use super::*;
 
+type NamedFile = (String, Vec<u8>);
+
 fn project() -> Project {
     let project = Project::new();
     let text = "#include <stddef.h>\n#include \"a header with a long name and blanks in it.h\"\n\
@@ -19,7 +21,7 @@ fn project() -> Project {
 fn result_of(
     project: &Project,
     command: &mut std::process::Command,
-) -> (Option<i32>, String, Vec<(String, Vec<u8>)>) {
+) -> (Option<i32>, String, Vec<NamedFile>) {
     let before = project.files();
     let Outcome { code, stderr, stdout, .. } = command.outcome();
     let mut files = Vec::new();

@@ -60,7 +60,8 @@ fn twins_and_hits_agree_with_plain_jobs() {
 #[test]
 #[ignore = "needs ROCm"]
 fn a_difference_fails_the_build_and_is_named() {
-    let cases: [(&str, fn(&Project)); 3] = [
+    type Damage = fn(&Project);
+    let cases: [(&str, Damage); 3] = [
         ("code", Project::lengthen_objects),
         ("messages", |project| project.edit_contents(|old| old.replace("mind this", "mind that"))),
         ("depfile", |project| project.edit_contents(|old| old.replace("prelude.h", "another.h"))),
