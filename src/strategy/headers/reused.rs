@@ -59,6 +59,8 @@ impl Reused {
     pub fn distrust(&self, FrontEnd { ir, said, .. }: &FrontEnd) -> Option<String> {
         let names = &self.prefix.names;
         let is_foreign = |symbol: &&BString| match self.target {
+            // Tables of virtual functions name these, and HIP declares them for a GPU alone.
+            Target::Host if is_among(symbol, "__cxa_pure_virtual __cxa_deleted_virtual") => false,
             Target::Host => names.is_of_other_side(symbol),
             Target::RelocatableDevice => names.is_of_other_side(symbol) || symbol.starts_with(b"__cxa_"),
             Target::Device if is_among(symbol, COORDINATES) => false,

@@ -13,6 +13,8 @@ const SOURCE: &str = r#"#include <hip/hip_runtime.h>
 static __constant__ float table[4];
 template <class T> __global__ void scale(T* p) { p[threadIdx.x] = std::sqrt(p[0]) * table[1]; __syncthreads(); }
 __global__ void count(int* p) { atomicAdd(p, blockIdx.x + 0x1234); }
+struct Abstract { virtual void pure() = 0; virtual ~Abstract(); };
+Abstract::~Abstract() {}
 std::string run(std::vector<float> values, float* p) {
   (void)hipMemcpyToSymbol(HIP_SYMBOL(table), values.data(), sizeof table);
   scale<<<1, 64>>>(p);
