@@ -10,7 +10,7 @@ mod status;
 mod streams;
 mod workspace;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub use status::StatusLine;
 pub use streams::say;
 pub use workspace::Workspace;
 
-use crate::plan::{FileId, Job, Plan};
+use crate::plan::{FileId, Job, Place, Plan, Side};
 use crate::sys::process::{Exit, supervisor};
 use messages::Messages;
 
@@ -112,7 +112,17 @@ pub fn run(
         succeeded.fill(false);
         status = Err(error);
     }
-    workspace.deliver(plan, |file| producer.get(&file).is_some_and(|&job| succeeded[job]))?;
+    // The host's result need not wait for a GPU's job, and must not pass for good if that one failed.
+    let failed: HashSet<&PathBuf> =
+        tasks.iter().filter(|task| !succeeded[task.index]).flat_map(|task| &task.job.source).collect();
+    let is_spoilt = |file: FileId, job: &Job| {
+        job.side == Side::Host
+            && !matches!(plan.files[file.0], Place::SideOutput(_))
+            && job.source.as_ref().is_some_and(|source| failed.contains(source))
+    };
+    workspace.deliver(plan, |file| {
+        producer.get(&file).is_some_and(|&job| succeeded[job] && !is_spoilt(file, tasks[job].job))
+    })?;
     status
 }
 

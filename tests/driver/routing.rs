@@ -149,6 +149,13 @@ fn what_is_not_planned_goes_to_clang_whole_and_verbose_says_why() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn openmp_offloading_in_a_hip_source_is_refused_by_the_options_name() {
+    let words = "-c k.hip --offload-arch=gfx906 -fopenmp -fopenmp-targets=amdgcn-amd-amdhsa";
+    assert_contains(&Project::new().bare_hipdrv(words).exits(1).stderr, &["-fopenmp-targets", "HIP"]);
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn a_line_that_goes_to_clang_whole_works_as_it_does_there() {
     let project = Project::new();
     project.write("k.s", "s_endpgm\n").write("k.cu", KERNEL.replace("__global__", "__device__"));

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap_lex::OsStrExt as _;
 
 use super::persona::Persona;
@@ -114,6 +114,7 @@ impl<'a> HandOver<'a> {
             &self.install.clang,
             [self.gpu_words()?, job_count_words(&self.install, &self.line), self.words.clone()].concat(),
         );
+        self.refuse_mixed_offloading(&words)?;
         if self.line.options().has(Id::PrintJobs) {
             if Form::asked(&self.line, self.env)? != Form::default() {
                 return self.print(&words);
@@ -133,6 +134,22 @@ impl<'a> HandOver<'a> {
             }
         }
         Err(replace_with(clang, &words))
+    }
+
+    /// From version 21, clang's own refusal names another option, or none.
+    fn refuse_mixed_offloading(&self, words: &[OsString]) -> Result<()> {
+        let is_refused = || {
+            let refusals = ["'--offload-targets=' for language mode", "mixed HIP and OPENMP"];
+            Printed::of(&self.install.clang, words)
+                .is_err_and(|error| refusals.iter().any(|refusal| error.to_string().contains(refusal)))
+        };
+        let has_both =
+            self.line.options().has(Id::OpenMpTargets) && self.line.inputs().any(|input| input.is_hip());
+        ensure!(
+            !(has_both && is_refused()),
+            "this clang cannot compile HIP sources with '-fopenmp-targets='\n  help: compile the HIP sources on a line without it"
+        );
+        Ok(())
     }
 
     /// The GPUs that a plan would have chosen and clang would not.
