@@ -167,13 +167,16 @@ impl Unit<'_> {
         headers: Option<&Reused>,
     ) -> Result<Option<Compiled>> {
         let (clang, run) = (&self.clang, &self.clang.run);
+        // What is left is short, so longer jobs go first and this one fills a gap at the end.
+        run.node.turn(WORTH_SKIPPING).await;
         let Some(unit) = clang.preprocess(clang.lists_system_headers(), Vec::new()).await? else {
             return Ok(None);
         };
         // A unit whose dependencies cannot all be known still has these, and the same IR.
-        let (snapshot, read) =
-            (clang.snapshot(&unit.reads, None), Snapshot::of_files(&unit.reads, None, &run.build.files));
-        let Some(read) = read
+        let snapshot = clang.snapshot(&unit.reads, None);
+        let Some(read) = snapshot
+            .clone()
+            .or_else(|_| Snapshot::of_files(&unit.reads, None, &run.build.files))
             .ok()
             .filter(|_| headers.is_none_or(|headers| headers.check(&unit.reads, &self.cache.local).is_ok()))
         else {

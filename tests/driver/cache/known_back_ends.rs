@@ -60,6 +60,21 @@ fn an_edit_to_host_code_skips_the_gpus_back_end_and_link() {
 
 #[test]
 #[ignore = "needs ROCm"]
+fn the_short_job_that_ends_a_skip_waits_for_longer_ones_on_current_rocm() {
+    let line = format!("{LINE} --offload-arch=gfx1030");
+    let mut project = built(SLOW_KERNEL, &line);
+    project.set("HIPDRV_JOBS", "1").set("HIPDRV_PCH", "off");
+    write(&project, &format!("{SLOW_KERNEL}// A comment."));
+    project.bare_hipdrv(&line).env("HIPDRV_TRACE", project.beside("trace")).ok();
+    let mut records = project.traced();
+    records.retain(|record| record["kind"] == "compile" && record["side"] != "host");
+    records.sort_by_key(|record| record["start"].as_u64());
+    let last = records.iter().rev().take_while(|record| record["purpose"] == "preprocess");
+    assert_eq!(last.count(), 2, "{records:?}");
+}
+
+#[test]
+#[ignore = "needs ROCm"]
 fn the_hosts_is_skipped_too_and_its_warning_follows_its_line() {
     let project = built(&format!("{SLOW_ON_HOST}{FAILED_PASS}"), LINE);
     let build = write(&project, &format!("\n\n\n\n{SLOW_ON_HOST}\n{FAILED_PASS}")).checked(LINE);
