@@ -32,15 +32,18 @@ impl Planner<'_> {
         let host_id =
             wrapper.map_or(&self.request.facts.fat_binary_host_id, |driver| &driver.fat_binary_host_id);
         let mut sources = vec![Source::new(host_id.clone(), "/dev/null")];
-        for (gpu, file) in self.request.gpus.iter().zip(code_objects) {
+        let mut entries: Vec<_> = self.request.gpus.iter().zip(code_objects).collect();
+        if wrapper.is_some() {
+            // The linker wrapper's order: falling by triple, then by name.
+            entries.sort_by_key(|(gpu, _)| self.device_triple(Some(&gpu.id)));
+            entries.reverse();
+        }
+        for (gpu, file) in entries {
             let options = self.options_of(Some(gpu));
             let is_old =
                 options.last(Id::CodeObjectVersion).is_some_and(|opt| opt.value == "2" || opt.value == "3");
             let kind = if is_old || wrapper.is_some() { "hip" } else { "hipv4" };
             sources.push(Source::new(format!("{kind}-amdgcn-amd-amdhsa--{}", gpu.id), *file));
-        }
-        if wrapper.is_some() {
-            sources[1..].reverse();
         }
         self.step(source, Step::Create(self.bundle(output, sources, true)?));
         Ok(())

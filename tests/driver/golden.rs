@@ -225,6 +225,17 @@ fn the_new_drivers_modes() {
 }
 
 #[test]
+fn the_new_driver_orders_a_fat_binary_by_triple_and_then_by_name() {
+    for (major, order) in
+        [(23, ["gfx942", "gfx90c", "gfx9-4-generic"]), (24, ["gfx942", "gfx9-4-generic", "gfx90c"])]
+    {
+        let plan = printed(major, "-c k.hip --offload-arch=gfx90c,gfx9-4-generic,gfx942");
+        let places = order.map(|gpu| plan.find(&format!("hip-amdgcn-amd-amdhsa--{gpu}")).unwrap());
+        assert!(places.is_sorted(), "{major}: {plan}");
+    }
+}
+
+#[test]
 fn the_new_drivers_device_link() {
     let options = [
         "-O0",

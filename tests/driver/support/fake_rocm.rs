@@ -144,8 +144,11 @@ fn clang_answers(major: u32) -> String {
         (during(23..99, "1"), during(23..99, "-flto=full"), during(0..24, "-plugin-opt=-mattr=+xnack"));
     let (triple, common) = (device_triple(major), if major >= 24 { "amdgpu" } else { "amdgcn" });
     let include = if major >= 24 { "-foffload-include-binary" } else { "-fcuda-include-gpubinary" };
-    let triple_of_each =
-        if major >= 24 { r#"amdgpu$(echo "${1#gfx}" | sed 's/:.*//; s/..$/.&/')"# } else { "amdgcn" };
+    let triple_of_each = if major >= 24 {
+        r#"amdgpu$(echo "${1#gfx}" | sed 's/:.*//; /-generic/!s/..$/.&/; s/-generic//; s/-/./')"#
+    } else {
+        "amdgcn"
+    };
     format!(
         r#"bin=$rocm/llvm/bin
 job() {{ printf ' "%s"' "$@"; echo; }}
