@@ -143,7 +143,10 @@ fn what_is_not_planned_goes_to_clang_whole_and_verbose_says_why() {
         rocm.on_job("clang", "exit 7");
         let said = project.write("k.cu", "").write("k.s", "").hipdrv(&format!("-v {words}")).exits(7).stderr;
         assert_contains(&said, &["clang", reason]);
-        assert!(matches!(&rocm.jobs()[..], [only] if only.contains(words)), "{:?}", rocm.jobs());
+        let mut jobs = rocm.jobs();
+        // Hipdrv asks whether clang accepts OpenMP offloading beside HIP.
+        jobs.retain(|job| !job.contains(" -### "));
+        assert!(matches!(&jobs[..], [only] if only.contains(words)), "{jobs:?}");
     }
 }
 
