@@ -69,8 +69,8 @@ fn the_short_job_that_ends_a_skip_waits_for_longer_ones_on_current_rocm() {
     let mut records = project.traced();
     records.retain(|record| record["kind"] == "compile" && record["side"] != "host");
     records.sort_by_key(|record| record["start"].as_u64());
-    let last = records.iter().rev().take_while(|record| record["purpose"] == "preprocess");
-    assert_eq!(last.count(), 2, "{records:?}");
+    let is_short: Vec<bool> = records.iter().map(|record| record["purpose"] == "preprocess").collect();
+    assert!(is_short.contains(&true) && is_short.is_sorted(), "{is_short:?} of {records:?}");
 }
 
 #[test]
