@@ -172,12 +172,9 @@ impl Unit<'_> {
         let Some(unit) = clang.preprocess(clang.lists_system_headers(), Vec::new()).await? else {
             return Ok(None);
         };
-        // A unit whose dependencies cannot all be known still has these, and the same IR.
         let snapshot = clang.snapshot(&unit.reads, None);
-        let Some(read) = snapshot
-            .clone()
-            .or_else(|_| Snapshot::of_files(&unit.reads, None, &run.build.files))
-            .ok()
+        let Some(read) = clang
+            .files_read(&snapshot, &unit.reads, None)
             .filter(|_| headers.is_none_or(|headers| headers.check(&unit.reads, &self.cache.local).is_ok()))
         else {
             return Ok(None);

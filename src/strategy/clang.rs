@@ -133,6 +133,16 @@ impl<'a> Clang<'a> {
         Snapshot::record(reads, known, &self.run.build.files)
     }
 
+    /// A unit whose dependencies cannot all be known, and so has no `snapshot`, still has the files that it read.
+    pub fn files_read(
+        &self,
+        snapshot: &Result<Snapshot, Bypass>,
+        reads: &Reads,
+        known: Option<&Snapshot>,
+    ) -> Option<Snapshot> {
+        snapshot.clone().or_else(|_| Snapshot::of_files(reads, known, &self.run.build.files)).ok()
+    }
+
     /// The job's own words after its flags, with `file` for its output.
     pub fn action_into(&self, file: &Path) -> Vec<Arg> {
         let output = self.task.job.outputs.first().copied();

@@ -120,10 +120,7 @@ impl<'a> Unit<'a> {
             ..Compiled::new(snapshot, self.code(front_end, headers.is_some()), ran.finished.time)
         };
         if let Some((front_end, reads)) = front_end.zip(reads).filter(|_| !includes_files)
-            && let Ok(read) = compiled
-                .snapshot
-                .clone()
-                .or_else(|_| Snapshot::of_files(&reads, known, &self.clang.run.build.files))
+            && let Some(read) = self.clang.files_read(&compiled.snapshot, &reads, known)
         {
             compiled.back_end = self.learn_back_end(&read, front_end, &ran.finished, headers).await?;
         }
