@@ -144,8 +144,10 @@ fn what_is_not_planned_goes_to_clang_whole_and_verbose_says_why() {
         let said = project.write("k.cu", "").write("k.s", "").hipdrv(&format!("-v {words}")).exits(7).stderr;
         assert_contains(&said, &["clang", reason]);
         let mut jobs = rocm.jobs();
-        // Hipdrv asks whether clang accepts OpenMP offloading beside HIP.
-        jobs.retain(|job| !job.contains(" -### "));
+        if reason == "-fopenmp-targets" {
+            // Hipdrv first asks whether clang accepts OpenMP offloading beside HIP.
+            assert_contains(&jobs.remove(0), &[" -### ", words]);
+        }
         assert!(matches!(&jobs[..], [only] if only.contains(words)), "{jobs:?}");
     }
 }
