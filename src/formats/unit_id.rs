@@ -1,5 +1,7 @@
 //! Writes a unit id into the symbols of a host object that was compiled with a stand-in for it.
 
+use std::io::{self, Write};
+
 use bstr::ByteSlice;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SHT_SYMTAB};
@@ -15,30 +17,57 @@ pub fn parse(id: &str) -> Result<String, &'static str> {
     is_id.then(|| id.to_owned()).ok_or("a unit id has 16 hexadecimal digits")
 }
 
-/// None if `host` was not compiled with the stand-in, or if another name would change too.
-pub fn with_id(host: &[u8], id: &str) -> Option<Vec<u8>> {
+/// Where the stand-in lies in `host`, in order. None if `host` was not compiled with it, or if another
+/// name would change too.
+pub fn places(host: &[u8]) -> Option<Vec<usize>> {
     let sections = FileHeader64::<LE>::parse(host).ok()?.sections(LE, host).ok()?;
     let symbols = sections.symbols(LE, host, SHT_SYMTAB).ok()?;
-    let mut renamed = host.to_vec();
     if symbols.is_empty() {
-        return Some(renamed);
+        return Some(Vec::new());
     }
     let table = sections.section(symbols.string_section()).ok()?;
     let (start, names) = (table.sh_offset(LE) as usize, table.data(LE, host).ok()?);
     let mut own = names.split_str("\0").filter(|name| name.contains_str("__hip_cuid_"));
     own.all(|name| name.contains_str(STAND_IN_HASH)).then_some(())?;
-    for at in names.find_iter(STAND_IN_HASH).filter(|&at| names[..at].ends_with(b"_")) {
+    let place = |at: usize| {
         let hash = at..at + STAND_IN_HASH.len();
         let name = names[..at].rsplit_str("\0").next()?;
         let mut starts = symbols.iter().map(|symbol| symbol.st_name.get(LE) as usize);
         (name.contains_str("__hip_") && !starts.any(|other| other + 1 == at || hash.contains(&other)))
-            .then_some(())?;
-        renamed
-            .get_mut(start + hash.start..start + hash.end)
-            .filter(|old| old.len() == id.len())?
-            .copy_from_slice(id.as_bytes());
+            .then_some(start + at)
+    };
+    names.find_iter(STAND_IN_HASH).filter(|&at| names[..at].ends_with(b"_")).map(place).collect()
+}
+
+/// Passes an object on to `out` with `id` at each of `places`, so that a large one is never held in memory.
+pub struct Renaming<'a, W> {
+    places: &'a [usize],
+    id: &'a [u8],
+    position: usize,
+    out: W,
+}
+
+impl<'a, W> Renaming<'a, W> {
+    pub fn new(places: &'a [usize], id: &'a str, out: W) -> Self {
+        Self { places, id: id.as_bytes(), position: 0, out }
     }
-    Some(renamed)
+}
+
+impl<W: Write> Write for Renaming<'_, W> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        let part = match self.places.iter().find(|&&place| self.position < place + self.id.len()) {
+            Some(&place) if place <= self.position => &self.id[self.position - place..],
+            Some(&place) => data.get(..place - self.position).unwrap_or(data),
+            None => data,
+        };
+        let written = self.out.write(&part[..part.len().min(data.len())])?;
+        self.position += written;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
 }
 
 #[cfg(test)]
@@ -69,8 +98,15 @@ mod tests {
         file.write().unwrap()
     }
 
+    fn with_id(host: &[u8], write_size: usize) -> Option<Vec<u8>> {
+        let places = places(host)?;
+        let mut renaming = Renaming::new(&places, ID, Vec::new());
+        host.chunks(write_size).for_each(|part| renaming.write_all(part).unwrap());
+        Some(renaming.out)
+    }
+
     fn renamed(names: &[&str]) -> Option<Vec<String>> {
-        let data = with_id(&object_with(names), ID)?;
+        let data = with_id(&object_with(names), usize::MAX)?;
         let file = object::File::parse(&*data).unwrap();
         Some(file.symbols().map(|symbol| symbol.name().unwrap().replace(ID, "#")).collect())
     }
@@ -92,9 +128,17 @@ mod tests {
     }
 
     #[test]
+    fn the_size_of_each_write_makes_no_difference() {
+        let host = object_with(&["__hip_cuid_#", "f", "__hip_gpubin_handle_#"]);
+        for write_size in 1..40 {
+            assert_eq!(with_id(&host, write_size).unwrap(), host.replace(STAND_IN_HASH, ID), "{write_size}");
+        }
+    }
+
+    #[test]
     fn a_damaged_object_is_no_panic() {
         let host = object_with(&["f", "__hip_cuid_#"]);
         let damaged = crate::formats::mutation::damaged(&host, 3000);
-        assert!(damaged.filter_map(|host| with_id(&host, ID)).count() > 0);
+        assert!(damaged.filter_map(|host| with_id(&host, usize::MAX)).count() > 0);
     }
 }

@@ -146,15 +146,15 @@ impl Step {
             Self::Placeholder { .. } => write_named(&output, |out| out.write_all(embed::PLACEHOLDER)),
             Self::Embed { unit, host_object, fat_binary, .. } => {
                 let host_object = host_object.path(paths);
-                let mut host = Input::open(&host_object)?;
-                if let Some(id) = unit {
-                    host = Input::Read(unit_id::with_id(&host, id).ok_or(CannotEmbed(host_object.clone()))?);
-                }
-                let inputs @ [host, fat_binary] = &[host, Input::open(&fat_binary.path(paths))?];
-                let placeholders = host.count(embed::PLACEHOLDER);
-                let embedding =
-                    embed::prepare(host, placeholders, fat_binary).ok_or(CannotEmbed(host_object))?;
-                write_named(&output, |out| embedding.write(&mut Releasing { inputs, out }))
+                let inputs @ [host, fat_binary] =
+                    &[Input::open(&host_object)?, Input::open(&fat_binary.path(paths))?];
+                let places = if unit.is_some() { unit_id::places(host) } else { Some(Vec::new()) };
+                let embedding = embed::prepare(host, host.count(embed::PLACEHOLDER), fat_binary);
+                let (places, embedding) = places.zip(embedding).ok_or(CannotEmbed(host_object))?;
+                write_named(&output, |out| {
+                    let id = unit.as_deref().unwrap_or_default();
+                    embedding.write(&mut unit_id::Renaming::new(&places, id, Releasing { inputs, out }))
+                })
             }
             Self::Layout { .. } => write_named(&output, |out| out.write_all(LAYOUT)),
             Self::Package(package) => package.run(paths),
