@@ -34,11 +34,11 @@ impl<K: Hash + Eq, V: Clone> Memo<K, V> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(key, value);
     }
 
+    /// Threads that compute at once all get the value that was done first.
     pub fn get_or(&self, key: K, compute: impl FnOnce() -> V) -> V {
         self.get(&key).unwrap_or_else(|| {
             let value = compute();
-            self.set(key, value.clone());
-            value
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_insert(value).clone()
         })
     }
 }
@@ -51,14 +51,14 @@ pub struct Text {
 /// The kernel gives up on a chain of links at this length.
 const MAX_LINKS: usize = 40;
 
-type ReadOnce = OnceLock<Option<Arc<Text>>>;
+/// Jobs begin and end at about the same time, so one reads a file while the others wait.
+type ReadOnce<T> = Arc<OnceLock<Option<T>>>;
 
 pub struct Files {
     started: (i64, i64),
     stamps: Memo<Vec<u8>, Option<Stamp>>,
-    digests: Memo<PathBuf, Option<Digest>>,
-    /// Jobs end at about the same time, so one reads a file while the others wait.
-    texts: Memo<(PathBuf, Stamp), Arc<ReadOnce>>,
+    digests: Memo<Vec<u8>, ReadOnce<Digest>>,
+    texts: Memo<(PathBuf, Stamp), ReadOnce<Arc<Text>>>,
 }
 
 fn now(clock: ClockId) -> (i64, i64) {
@@ -137,7 +137,8 @@ impl Files {
     /// As it was when first asked for. Never opens a pipe, whose content is for the compiler.
     pub fn digest(&self, path: &Path) -> Option<Digest> {
         let is_readable = || fs::metadata(path).is_ok_and(|found| found.is_file() || found.is_dir());
-        self.digests.get_or(path.to_owned(), || is_readable().then(|| digest(path).ok())?)
+        let once = self.digests.get_or(path.as_os_str().as_encoded_bytes().to_vec(), Arc::default);
+        *once.get_or_init(|| is_readable().then(|| digest(path).ok())?)
     }
 
     /// The content that goes with `stamp`, if the file still has it.
@@ -148,5 +149,17 @@ impl Files {
                 .then(|| Arc::new(Text { digest: blake3::hash(&text).into(), lookups: Lookups::of(&text) }))
         };
         self.texts.get_or((path.to_owned(), stamp), Arc::default).get_or_init(read).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_was_handed_out_is_not_replaced_by_a_slower_one() {
+        let memo = Memo::default();
+        let slower = memo.get_or("key", || memo.get_or("key", || 1) + 1);
+        assert_eq!((slower, memo.get(&"key")), (1, Some(1)));
     }
 }

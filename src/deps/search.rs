@@ -76,7 +76,7 @@ impl Searched {
             let path = path_of(&folder.path);
             let is_dangling = |at: usize| {
                 let entry = path.join(path_of(names.list[at]));
-                entry.is_symlink() && !entry.exists()
+                files.stamp(&entry).is_none() && entry.is_symlink()
             };
             let now = files.stamp(path).filter(|now| files.is_settled(now));
             folder.stamp =
@@ -106,7 +106,7 @@ impl Searched {
                 return None;
             }
             let names = names.get_or_insert_with(|| Names::new(self.names.split_str("\0").collect()));
-            let there = |at: usize| Some((at, Stamp::of(&path.join(path_of(names.list[at])))?.is_folder));
+            let there = |at: usize| Some((at, files.stamp(&path.join(path_of(names.list[at])))?.is_folder));
             let now: Vec<(usize, bool)> =
                 stamp.iter().flat_map(|_| names.candidates(path)).filter_map(there).collect();
             let first_lacking = |these: &[(usize, bool)], those: &[(usize, bool)]| {

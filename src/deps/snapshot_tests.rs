@@ -126,3 +126,17 @@ fn a_name_in_a_macro_is_followed_unless_another_macro_could_change_it() {
     disk.write("inc/lib/v.h", "");
     assert!(snapshot.first_change(&Files::new()).is_some());
 }
+
+#[test]
+fn a_link_that_gets_its_target_between_the_check_and_the_renewal_is_noticed_next_time() {
+    let disk =
+        Disk::new(&[("a.hip", "#include <v.h>"), ("early/other.h", ""), ("late/v.h", ""), ("far/x", "")]);
+    symlink(disk.path("far/v.h"), disk.path("early/v.h")).unwrap();
+    let mut snapshot = record(&disk.reads(&[], &["early", "late"], &["a.hip", "late/v.h"]));
+    snapshot.forget_stamps();
+    let files = started();
+    assert_eq!(snapshot.first_change(&files), None);
+    disk.write("far/v.h", "");
+    assert!(snapshot.renew_stamps(&files));
+    assert_eq!(snapshot.first_change(&Files::new()), Some(Change::New(disk.path("early/v.h"))));
+}
