@@ -5,9 +5,9 @@ use crate::support::{assert_contains, clang_major};
 
 /// Each keeps its side's back end busy for about a second.
 const SLOW_KERNEL: &str = "__global__ void slow(float* p, float* q) {\n#pragma unroll\n  \
-                           for (int i = 0; i < 240; i++) p[i * 7 % 1009] = q[i] / (p[i] + i);\n}\n";
+                           for (int i = 0; i < 400; i++) p[i * 7 % 1009] = q[i] / (p[i] + i);\n}\n";
 pub const SLOW_ON_HOST: &str = "void slow(float* p, float* q) {\n#pragma unroll\n  \
-                            for (int i = 0; i < (__clang_major__ < 22 ? 800 : 2000); i++) p[i * 7 % 1009] = q[i] / (p[i] + i);\n}\n";
+                            for (int i = 0; i < (__clang_major__ < 22 ? 1000 : 2000); i++) p[i * 7 % 1009] = q[i] / (p[i] + i);\n}\n";
 /// The back end warns that it cannot do as the pragma asks.
 pub const FAILED_PASS: &str =
     "void walk(int* p) {\n#pragma clang loop vectorize(enable)\n  while (*p) p += *p, p[1] = 0;\n}\n";
