@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::hash::Hash;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -26,20 +26,31 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Hash + Eq, V: Clone> Memo<K, V> {
+    fn locked(&self) -> MutexGuard<'_, HashMap<K, V>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn get(&self, key: &K) -> Option<V> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
+        self.locked().get(key).cloned()
     }
 
     pub fn set(&self, key: K, value: V) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(key, value);
+        self.locked().insert(key, value);
     }
 
     /// Threads that compute at once all get the value that was done first.
     pub fn get_or(&self, key: K, compute: impl FnOnce() -> V) -> V {
         self.get(&key).unwrap_or_else(|| {
             let value = compute();
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_insert(value).clone()
+            self.locked().entry(key).or_insert(value).clone()
         })
+    }
+}
+
+impl<K: Hash + Eq, V: Clone> Memo<K, Arc<OnceLock<V>>> {
+    /// One thread computes, and the others that ask for `key` wait for it.
+    pub fn once(&self, key: K, compute: impl FnOnce() -> V) -> V {
+        self.get_or(key, Arc::default).get_or_init(compute).clone()
     }
 }
 
@@ -137,8 +148,8 @@ impl Files {
     /// As it was when first asked for. Never opens a pipe, whose content is for the compiler.
     pub fn digest(&self, path: &Path) -> Option<Digest> {
         let is_readable = || fs::metadata(path).is_ok_and(|found| found.is_file() || found.is_dir());
-        let once = self.digests.get_or(path.as_os_str().as_encoded_bytes().to_vec(), Arc::default);
-        *once.get_or_init(|| is_readable().then(|| digest(path).ok())?)
+        let read = || is_readable().then(|| digest(path).ok())?;
+        self.digests.once(path.as_os_str().as_encoded_bytes().to_vec(), read)
     }
 
     /// The content that goes with `stamp`, if the file still has it.
@@ -148,7 +159,7 @@ impl Files {
             (Stamp::of(path) == Some(stamp))
                 .then(|| Arc::new(Text { digest: blake3::hash(&text).into(), lookups: Lookups::of(&text) }))
         };
-        self.texts.get_or((path.to_owned(), stamp), Arc::default).get_or_init(read).clone()
+        self.texts.once((path.to_owned(), stamp), read)
     }
 }
 

@@ -101,8 +101,7 @@ impl SharedStore {
 
     pub fn put_once(&self, key: &ActionKey, file: &Path) -> io::Result<()> {
         let put = || File::open(file).and_then(|mut file| self.put(key, &mut file)).is_ok();
-        let is_taken = *self.sent.get_or(key.digest, Arc::default).get_or_init(put);
-        is_taken.then_some(()).ok_or(io::ErrorKind::Other.into())
+        self.sent.once(key.digest, put).then_some(()).ok_or(io::ErrorKind::Other.into())
     }
 
     fn name(&self, key: &ActionKey) -> String {
