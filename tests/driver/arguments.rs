@@ -65,7 +65,7 @@ fn help_lists_the_options_and_version_is_clangs() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn standard_input_and_names_that_are_not_utf8_compile() {
     let project = Project::new();
     let gpus = "--offload-arch=gfx900,gfx906";
@@ -87,7 +87,7 @@ fn standard_input_and_names_that_are_not_utf8_compile() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn each_option_that_takes_the_next_word_in_clang_does_so_here() {
     let project = Project::new();
     let listed = project.clang("--autocomplete=-").ok().stdout;

@@ -165,13 +165,13 @@ fn every_prompt_is_in_a_block_that_is_run() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn every_page_works_and_shows_real_output_on_current_rocm() {
+#[ignore = "needs clang 21"]
+fn every_page_works_and_shows_real_output() {
     assert_each(&pages(), |page| run(page, true));
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15"]
 fn the_readme_works_on_debian_12() {
     assert_each(&[Path::new(CHECKOUT).join("README.md")], |page| run(page, false));
 }

@@ -122,7 +122,7 @@ fn a_clang_and_device_libraries_from_elsewhere_are_shown() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_whole_toolchain_is_healthy_and_nothing_is_left_behind() {
     let mut project = Project::new();
     project.set("HIPDRV_TRACE", "trace");
@@ -142,7 +142,7 @@ fn a_whole_toolchain_is_healthy_and_nothing_is_left_behind() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_gcc_with_no_cxx_headers() {
     let project = Project::new();
     project.write(format!("gcc/lib/gcc/{}-linux-gnu/99/crtbegin.o", std::env::consts::ARCH), "");
@@ -150,7 +150,7 @@ fn a_gcc_with_no_cxx_headers() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn no_device_libraries() {
     let project = Project::new();
     device_libraries_without(&project, ".bc");
@@ -158,7 +158,7 @@ fn no_device_libraries() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn device_libraries_older_than_the_gpu() {
     let project = Project::new();
     device_libraries_without(&project, "isa_version_90a");
@@ -171,8 +171,8 @@ fn device_libraries_older_than_the_gpu() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_device_libraries_from_a_newer_llvm() {
+#[ignore = "needs clang 15"]
+fn device_libraries_from_a_newer_llvm() {
     let project = Project::new();
     device_libraries_without(&project, "ocml");
     project.write("ocml.c", "int f(int x) { return x + 1; }");
@@ -186,15 +186,15 @@ fn debian_12_device_libraries_from_a_newer_llvm() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_headers_too_old_for_clang_22() {
+#[ignore = "needs clang 15"]
+fn headers_too_old_for_clang_22() {
     let mut project = Project::new();
     project.set("HIP_CLANG_PATH", "/usr/lib/llvm-22/bin");
     assert_diagnosed(&project, "", "old_hip_headers", "use the clang of this ROCm");
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn no_lld() {
     let mut project = Project::new();
     // Clang looks for its tools beside its real file, and for its libraries and headers in `../lib`.
@@ -209,7 +209,7 @@ fn no_lld() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn no_hip_headers() {
     let project = Project::new();
     // Debian keeps them among the system's, so this is a whole system without them.
@@ -226,8 +226,8 @@ fn no_hip_headers() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_missing_parts_of_the_host_link() {
+#[ignore = "needs clang 15"]
+fn missing_parts_of_the_host_link() {
     // This linker searches no folder, so it finds no library at all.
     let project = Project::new();
     let linker = project.script("ld", r#"for word; do shift; case $word in -L*) ;; *) set -- "$@" "$word" ;; esac; done; exec ld -nostdlib "$@""#);
@@ -238,8 +238,8 @@ fn debian_12_missing_parts_of_the_host_link() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_no_host_linker() {
+#[ignore = "needs clang 15"]
+fn no_host_linker() {
     let mut project = Project::new();
     project.set("PATH", "/nowhere");
     assert_diagnosed(&project, "", "no_host_linker", "binutils");

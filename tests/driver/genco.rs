@@ -17,7 +17,7 @@ fn symbols(project: &Project, file: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn each_kind_of_input_gives_a_bundle_or_a_bare_code_object() {
     let project = Project::new();
     for make in ["-S -emit-llvm -o k.ll", "-c -emit-llvm -o k.bc", "-S -o k.s"] {
@@ -40,7 +40,7 @@ fn each_kind_of_input_gives_a_bundle_or_a_bare_code_object() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn ir_gets_the_device_libraries_that_it_calls() {
     let project = Project::new();
     project.write("sine.ll", CALLS_OCML);

@@ -150,7 +150,7 @@ fn bad_settings_are_named() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn awkward_words_arrive_unchanged() {
     let project = with_sources(Project::new());
     let text = r#"a  "b" $c `d` \\e;*"#;
@@ -162,7 +162,7 @@ fn awkward_words_arrive_unchanged() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_guessed_language_covers_one_file() {
     let project = with_sources(Project::new());
     project.write(
@@ -181,7 +181,7 @@ fn a_guessed_language_covers_one_file() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_source_in_a_response_file_is_hip_too() {
     let project = with_sources(Project::new());
     project.write("words", "-c k.cpp --amdgpu-target=gfx90a");
@@ -190,7 +190,7 @@ fn a_source_in_a_response_file_is_hip_too() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn hip_device_lib_path_chooses_the_device_libraries() {
     let mut project = with_sources(Project::new());
     project.set("HIPDRV_CACHE", "off");
@@ -207,7 +207,7 @@ fn hip_device_lib_path_chooses_the_device_libraries() {
 
 /// PyTorch writes this rule into a Ninja file, with `PYTORCH_NVCC` as the compiler, and links with `c++`.
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_pytorch_extension_builds() {
     let project = Project::new();
     project.write(
@@ -287,13 +287,13 @@ fn compare_with_the_real_hipcc() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15"]
 fn outputs_match_the_hipcc_of_debian_12() {
     compare_with_the_real_hipcc();
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn outputs_match_the_hipcc_of_current_rocm() {
     compare_with_the_real_hipcc();
 }

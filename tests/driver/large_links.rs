@@ -23,8 +23,8 @@ fn project() -> Project {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn the_fat_binaries_move_out_of_the_way_or_the_error_names_the_cause_on_debian_12() {
+#[ignore = "needs clang 15"]
+fn the_fat_binaries_move_out_of_the_way_or_the_error_names_the_cause() {
     let project = project();
     for linker in ["bfd", "lld"] {
         project.hipdrv(&format!("main.o huge.o -fuse-ld={linker} -Wl,--build-id=none")).ok();

@@ -74,7 +74,7 @@ fn the_option_beats_the_variable_and_an_unknown_form_is_an_error() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn the_script_makes_the_same_object_with_and_without_cc1() {
     for line in [
         "-O2 --offload-arch=gfx906,gfx90a -c k.hip",
@@ -99,7 +99,7 @@ fn the_script_makes_the_same_object_with_and_without_cc1() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn cc1_goes_with_the_other_forms_and_shows_what_clang_refuses() {
     let [first, second] = [(); 2].map(|()| plan(&Project::new(), "cc1,stable", &format!("-g {LINE}")));
     assert_eq!(first, second);

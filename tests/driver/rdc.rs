@@ -44,7 +44,7 @@ fn assert_links(project: &Project, words: &str) {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn our_objects_link_with_clang_and_clangs_with_us() {
     let project = project(RDC);
     let link = format!("{RDC} --hip-link caller.o callee.o");
@@ -59,7 +59,7 @@ fn our_objects_link_with_clang_and_clangs_with_us() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_device_link_sees_each_input_however_it_is_spelt_and_needs_no_flag() {
     let project = project(RDC);
     project
@@ -105,7 +105,7 @@ fn the_device_link_sees_each_input_however_it_is_spelt_and_needs_no_flag() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn shared_and_static_libraries_and_partial_links_hold_linked_code() {
     let project = project(RDC);
     let libraries = [
@@ -125,7 +125,7 @@ fn shared_and_static_libraries_and_partial_links_hold_linked_code() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_gpu_that_a_linked_object_lacks_is_an_error() {
     let project = project("-fgpu-rdc --offload-arch=gfx90a --offload-arch=gfx906");
     project.bare_hipdrv("-fgpu-rdc --offload-arch=gfx90a -c callee.hip -o narrow.o").ok();
@@ -147,7 +147,7 @@ fn a_gpu_that_a_linked_object_lacks_is_an_error() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn an_unused_member_brings_its_device_code_unless_that_would_clash() {
     let project = project(RDC);
     project.write("again.hip", CALLEE).bare_hipdrv(&format!("{RDC} -c again.hip k.hip")).ok();
@@ -157,7 +157,7 @@ fn an_unused_member_brings_its_device_code_unless_that_would_clash() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn link_time_optimised_objects_and_archives_link() {
     let compress = if clang_major() >= 19 { "--offload-compress" } else { "" };
     for (lto, more) in [("-flto", ""), ("-flto=thin -O2", compress)] {
@@ -173,7 +173,7 @@ fn link_time_optimised_objects_and_archives_link() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn an_undefined_device_symbol_asks_for_the_flag_only_where_it_is_missing() {
     let project = project(RDC);
     let without = project.bare_hipdrv("--offload-arch=gfx906 -c caller.hip -o plain.o").fails().stderr;
@@ -183,7 +183,7 @@ fn an_undefined_device_symbol_asks_for_the_flag_only_where_it_is_missing() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn no_object_makes_the_stack_executable() {
     let project = project(RDC);
     for words in ["caller.o callee.o", "k.hip -shared -fPIC"] {
@@ -194,7 +194,7 @@ fn no_object_makes_the_stack_executable() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_library_keeps_the_control_flow_marks_of_its_objects() {
     let project = project(&format!("{RDC} -fcf-protection"));
     project.bare_hipdrv("-shared -nostdlib -no-hip-rt caller.o callee.o").ok();
@@ -202,7 +202,7 @@ fn a_library_keeps_the_control_flow_marks_of_its_objects() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_partial_links_kernels_are_registered_once_beside_those_of_a_later_link() {
     let project = project(RDC);
     project.bare_hipdrv("-r caller.o callee.o -o part.o").ok();
@@ -220,7 +220,7 @@ fn a_partial_links_kernels_are_registered_once_beside_those_of_a_later_link() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn objects_say_which_offload_driver_links_them() {
     let mut drivers = vec!["--no-offload-new-driver"; usize::from(clang_major() < 24)];
     drivers.extend((clang_major() >= 22).then_some("--offload-new-driver"));

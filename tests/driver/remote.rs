@@ -131,7 +131,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn real_headers_and_device_libraries_give_equal_bytes_and_are_kept_locally() {
         let mut project = Project::new();
         let _server = Server::start(&mut project);
@@ -145,7 +145,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn a_worker_needs_none_of_our_files_and_every_name_stays_ours() {
         let mut project = Project::new();
         let _server = Server::with_hooks(
@@ -194,7 +194,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn a_second_checkout_hits_until_a_header_outside_it_changes() {
         let mut project = Project::new();
         let _server = Server::start(&mut project);
@@ -227,7 +227,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn an_error_is_reported_once_and_what_cannot_travel_runs_here() {
         let mut project = Project::new();
         let _server = Server::start(&mut project);
@@ -254,7 +254,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn a_server_that_dies_in_mid_build_costs_one_warning() {
         let mut project = Project::new();
         let server = Server::with_hooks(&mut project, HOLD, ":");
@@ -287,7 +287,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn a_slow_frozen_or_absent_server_costs_one_warning() {
         for (signal, variable, value, cause) in [
             (None, "HIPDRV_REMOTE_TIMEOUT", "1", "took over 1 s"),
@@ -305,7 +305,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn a_worker_with_another_build_of_clang_is_not_used() {
         let mut project = Project::new();
         let (real, own) = (llvm_tool("clang").canonicalize().unwrap(), project.beside("llvm/bin"));
@@ -330,7 +330,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn remote_slots_are_shared_and_an_interrupt_ends_the_clients() {
         let mut project = Project::new();
         let _server = Server::with_hooks(&mut project, HOLD, ":");
@@ -372,7 +372,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn options_reach_the_client_and_a_token_reaches_no_message() {
         let mut project = Project::new();
         let _server = Server::start(&mut project);

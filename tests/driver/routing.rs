@@ -26,8 +26,8 @@ extern "C" PassPluginLibraryInfo llvmGetPassPluginInfo() {
 "#;
 
 #[test]
-#[ignore = "needs ROCm"]
-fn a_pass_plugins_option_does_not_break_the_device_link_on_debian_12() {
+#[ignore = "needs clang 15"]
+fn a_pass_plugins_option_does_not_break_the_device_link() {
     // Only this LLVM's headers are installed, to build a plugin with.
     let tool = |name: &str| Path::new("/usr/lib/llvm-19/bin").join(name);
     let mut project = Project::new();
@@ -59,7 +59,7 @@ fn a_pass_plugins_option_does_not_break_the_device_link_on_debian_12() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn an_option_with_a_value_reaches_only_its_side() {
     let project = Project::new();
     let cases = [
@@ -86,7 +86,7 @@ fn an_option_with_a_value_reaches_only_its_side() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_plain_link_takes_the_compile_flags_again() {
     let project = Project::new();
     let flags = "-Werror -Xarch_device -mllvm -Xarch_device -inline-threshold=9 -Xarch_gfx906 -O1 -Xarch_host -mllvm=-inline-threshold=8";
@@ -96,7 +96,7 @@ fn a_plain_link_takes_the_compile_flags_again() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_older_feature_flags_give_the_code_of_a_target_id() {
     let project = Project::new();
     let said = project
@@ -113,7 +113,7 @@ fn the_older_feature_flags_give_the_code_of_a_target_id() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn an_option_is_called_unused_only_if_no_side_uses_it() {
     let project = Project::new();
     let compile =
@@ -153,14 +153,14 @@ fn what_is_not_planned_goes_to_clang_whole_and_verbose_says_why() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn openmp_offloading_in_a_hip_source_is_refused_by_the_options_name() {
     let words = "-c k.hip --offload-arch=gfx906 -fopenmp -fopenmp-targets=amdgcn-amd-amdhsa";
     assert_contains(&Project::new().bare_hipdrv(words).exits(1).stderr, &["-fopenmp-targets", "HIP"]);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_line_that_goes_to_clang_whole_works_as_it_does_there() {
     let project = Project::new();
     project.write("k.s", "s_endpgm\n").write("k.cu", KERNEL.replace("__global__", "__device__"));
@@ -200,7 +200,7 @@ fn the_number_of_jobs_reaches_clang_in_a_spelling_that_it_knows() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn hardening_is_for_the_host_alone() {
     let project = Project::new();
     let text = "#if __HIP_DEVICE_COMPILE__ && (__SSP_STRONG__ || __CET__)\n#error on a GPU\n#endif
@@ -219,7 +219,7 @@ fn hardening_is_for_the_host_alone() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn objects_and_libraries_after_x_hip_are_linked() {
     let project = Project::new();
     project.write("source.txt", KERNEL);

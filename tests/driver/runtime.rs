@@ -25,7 +25,7 @@ int main(int, char** argv) {
 "#;
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn the_sample_links_with_the_real_runtime_and_starts_with_no_flag_given() {
     let project = Project::new();
     project.write("saxpy.cpp", include_str!("../../fixtures/saxpy.hip"));
@@ -36,7 +36,7 @@ fn the_sample_links_with_the_real_runtime_and_starts_with_no_flag_given() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn the_program_registers_exactly_our_bundle() {
     let mut project = Project::new();
     project
@@ -71,7 +71,7 @@ fn the_program_registers_exactly_our_bundle() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn the_bundler_and_comgr_find_each_code_object() {
     let project = Project::new();
     project.write("reader.cpp", COMGR_READER).clang("reader.cpp -lamd_comgr -o reader").ok();
@@ -91,7 +91,7 @@ fn the_bundler_and_comgr_find_each_code_object() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_compressed_bundle_has_the_version_that_the_runtime_reads() {
     let project = Project::new();
     let mut compile = project.bare_hipdrv(&format!("{GPUS} -cuid=unit -c k.hip --offload-compress"));
@@ -118,7 +118,7 @@ fn a_compressed_bundle_has_the_version_that_the_runtime_reads() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn sources_of_one_name_in_two_folders_link_together() {
     let project = Project::new();
     project.write("runtime.cpp", [PRINTING_RUNTIME, "int main() {}"].concat());

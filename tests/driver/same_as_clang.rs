@@ -159,7 +159,7 @@ fn assert_same(start: &str, lines: &[&str]) {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_comparison_sees_what_a_relocation_points_to() {
     let project = project();
     let objects = ["one(); two();", "two(); one();"].map(|calls| {
@@ -171,7 +171,7 @@ fn the_comparison_sees_what_a_relocation_points_to() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn warnings_errors_and_the_exit_status() {
     let project = project();
     let on_device = |text: &str| format!("\n#ifdef __HIP_DEVICE_COMPILE__\n{text}\n#endif");
@@ -196,7 +196,7 @@ fn warnings_errors_and_the_exit_status() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn each_offload_driver_that_the_clang_has() {
     let lines =
         ["-c", "-c -O3 -g", "-c -foffload-lto=thin", "-c -fgpu-rdc", "-S", "-E", "-fgpu-rdc -fPIC -shared"];
@@ -209,7 +209,7 @@ fn each_offload_driver_that_the_clang_has() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn with_hips_own_headers_and_device_libraries() {
     let project = project();
     project.write("saxpy.hip", include_str!("../../fixtures/saxpy.hip"));
@@ -218,7 +218,7 @@ fn with_hips_own_headers_and_device_libraries() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn targets_levels_and_features() {
     let lines = [
         "",
@@ -235,7 +235,7 @@ fn targets_levels_and_features() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn code_generation_options() {
     let lines = [
         "-g",
@@ -256,7 +256,7 @@ fn code_generation_options() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn phases_and_sides() {
     let lines = [
         "-E",
@@ -280,7 +280,7 @@ fn phases_and_sides() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn several_inputs_and_links() {
     let lines = [
         "-c k.hip b.hip main.cpp -x c c.c",
@@ -291,14 +291,14 @@ fn several_inputs_and_links() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn link_time_code_generation_gets_clangs_options() {
     let lines = ["-O2 -fstack-size-section -g -gdwarf-aranges", "-O2 -fglobal-isel -foffload-lto=thin"];
     assert_same("k.hip --offload-arch=gfx906 -fgpu-rdc -fPIC -shared", &lines);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn preprocessed_hip_keeps_its_code_for_a_gpu_that_is_not_the_default() {
     let project = project();
     project.bare_hipdrv("--offload-arch=gfx1030 -E k.hip -o k.hipi").ok();
@@ -307,7 +307,7 @@ fn preprocessed_hip_keeps_its_code_for_a_gpu_that_is_not_the_default() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn saved_temporary_files_have_clangs_names() {
     let project = project();
     let lines = [
@@ -340,7 +340,7 @@ fn saved_temporary_files_have_clangs_names() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_printed_commands_make_the_same_files_in_a_shell() {
     let project = project();
     project.write("odd `name` $HOME \"it's\".hip", KERNEL);

@@ -7,7 +7,7 @@ use crate::support::{KERNEL, Project, Run, assert_contains, clang_major};
 const COMPILE: &str = "--offload-arch=gfx900 --offload-arch=gfx906 k.hip";
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_depfile_lists_the_headers_of_every_side_once() {
     let project = Project::new();
     let sides = "#if defined(__gfx900__)\n#include \"for 900.h\"\n#elif defined(__gfx906__)\n#include <system.h>\n\
@@ -44,7 +44,7 @@ fn a_depfile_lists_the_headers_of_every_side_once() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn each_side_writes_its_own_report_beside_the_output() {
     let reports = [
         ("-ftime-trace", "json"),
@@ -72,7 +72,7 @@ fn each_side_writes_its_own_report_beside_the_output() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn no_temporary_name_gets_into_an_output() {
     let modes =
         ["-c -o out/k.o", "-c -fgpu-rdc", "-S", "-shared -fPIC -o out/libk.so", "-shared -fPIC -fgpu-rdc"];
@@ -98,7 +98,7 @@ fn no_temporary_name_gets_into_an_output() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_compilation_database_has_one_entry_with_the_users_line() {
     let project = Project::new();
     project.bare_hipdrv(&format!("{COMPILE} -c -DNAME=1 -MJ k.json -o named.o")).ok();
@@ -115,7 +115,7 @@ fn the_compilation_database_has_one_entry_with_the_users_line() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn listing_dependencies_prints_one_rule_for_each_source() {
     let project = Project::new();
     project.write("k.hip", "#ifdef __gfx900__\n#include \"gpu.h\"\n#endif\n#include \"prelude.h\"");

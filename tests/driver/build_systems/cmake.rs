@@ -65,13 +65,13 @@ mod debian_12 {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 15"]
     fn hipdrv_is_the_hip_compiler() {
         as_hip_compiler(make_a_rocm_root);
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 15"]
     fn hipdrv_is_the_cxx_compiler_for_hip_device() {
         with_hip_device();
     }
@@ -81,19 +81,19 @@ mod current_rocm {
     use super::*;
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn hipdrv_is_the_hip_compiler() {
         as_hip_compiler(|_| String::new());
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn hipdrv_is_the_cxx_compiler_for_hip_device() {
         with_hip_device();
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn hipdrv_becomes_the_launcher_of_a_configured_build() {
         let mut project = project_from("sample");
         project.unset("HIP_CLANG_PATH");
@@ -105,7 +105,7 @@ mod current_rocm {
 
     /// In one target every source is HIP; in the other, one is plain C++ and reads the precompiled header.
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn precompiled_headers_work_for_hip_sources() {
         let project = Project::new();
         let lists = "cmake_minimum_required(VERSION 3.21)
@@ -133,7 +133,7 @@ mod current_rocm {
 
     /// As llama.cpp's instructions have it: `HIPCXX="$(hipconfig -l)/clang" HIP_PATH="$(hipconfig -R)"`.
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn hipcxx_names_the_c_driver() {
         let mut project = project_from("sample");
         let clang = project.link_to_hipdrv("clang");
@@ -146,7 +146,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn clangd_reads_the_compile_commands() {
         let project = project_from("sample");
         configure(
@@ -162,7 +162,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn programs_using_rocprim_hipcub_and_rocthrust_hold_clangs_kernels() {
         let project = project_from("libraries");
         for (folder, compiler) in [("ours", HIPDRV.into()), ("clangs", llvm_tool("clang++"))] {

@@ -21,7 +21,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn ccache_hits_and_is_never_stale() {
         for mode in ["CCACHE_DIRECT", "CCACHE_NODIRECT", "CCACHE_DEPEND"] {
             let mut project = project_from("sample");
@@ -45,7 +45,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn sccache_hits_and_is_never_stale() {
         let mut project = project_from("sample");
         let socket = project.beside("sccache.socket");

@@ -3,7 +3,7 @@
 use super::sample::{Build, default_gpu, project_from};
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn built_in_rules_build_the_sample() {
     let mut project = project_from("sample");
     let hipcc = project.link_to_hipdrv("hipcc");

@@ -11,7 +11,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn meson_builds_the_sample() {
         let project = project();
         project.command("meson", "setup build").ok();
@@ -19,7 +19,7 @@ mod current_rocm {
     }
 
     #[test]
-    #[ignore = "needs ROCm"]
+    #[ignore = "needs clang 21"]
     fn autotools_and_libtool_build_the_sample() {
         let project = project();
         project.command("autoreconf", "--install").ok();

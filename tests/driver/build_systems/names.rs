@@ -6,7 +6,7 @@ use super::sample::HIPDRV;
 use crate::support::{BARE, Project, Run, assert_contains, llvm_tool, write_script};
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn each_name_of_clang_acts_as_that_driver() {
     let mut project = Project::new();
     project.write("language.c", "#ifdef __cplusplus\nC++\n#else\nC\n#endif\n");
@@ -25,7 +25,7 @@ fn each_name_of_clang_acts_as_that_driver() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_launcher_uses_the_clang_that_it_is_given() {
     let mut project = Project::new();
     project.set("HIP_CLANG_PATH", "/nowhere");

@@ -11,7 +11,7 @@ fn project() -> Project {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn probes_and_plain_lines_answer_as_clang_does() {
     let project = project();
     let lines = [
@@ -49,7 +49,7 @@ fn probes_and_plain_lines_answer_as_clang_does() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn verbose_probes_name_the_rocm_in_use() {
     let project = project();
     for line in ["-v", "-v -print-targets"] {

@@ -165,31 +165,31 @@ fn assert_seen(changes: &[Change]) {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn flags_that_a_wrapper_takes_from_a_file_or_a_variable() {
     assert_seen(&[WrapperFile, WrapperVariable]);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn has_include_in_an_option_or_in_another_folders_macro() {
     assert_seen(&[TestInOption, TestInMacro]);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_retargeted_link_to_a_folder_or_under_mmd_to_a_system_header() {
     assert_seen(&[FolderLink, HeaderLink]);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_newer_gcc_or_a_device_library_that_shadows_another() {
     assert_seen(&[NewGcc, ShadowedLibrary]);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_plugins_library_an_assembly_file_or_a_pragma() {
     assert_seen(&[PluginLibrary, AssemblyFile, Pragma]);
 }

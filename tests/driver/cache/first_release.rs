@@ -23,7 +23,7 @@ fn its_counts_are_read_and_it_can_be_trimmed_and_cleared() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_build_in_it_gets_nothing_stale_and_is_kept() {
     let project = with_old_cache();
     project.new_stats();

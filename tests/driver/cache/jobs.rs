@@ -9,7 +9,7 @@ fn back_end_in_compile() -> &'static str {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn an_added_gpu_is_all_that_is_compiled() {
     let project = Project::new();
     assert_eq!(project.warm(LINE).count("hits"), 3);
@@ -22,7 +22,7 @@ fn an_added_gpu_is_all_that_is_compiled() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn warnings_come_back_in_colour_or_not_as_asked() {
     let project = Project::new();
     project.write("k.hip", format!("{KERNEL}\n#warning mind this\n"));
@@ -37,7 +37,7 @@ fn warnings_come_back_in_colour_or_not_as_asked() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn depfiles_and_split_debug_information_come_back() {
     let project = Project::new();
     project.write(
@@ -62,7 +62,7 @@ fn depfiles_and_split_debug_information_come_back() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn the_device_link_of_relocatable_code_is_cached() {
     let project = Project::new();
     project.bare_hipdrv("-c -fgpu-rdc -fPIC k.hip --offload-arch=gfx906,gfx1030 -o part.o").ok();
@@ -70,7 +70,7 @@ fn the_device_link_of_relocatable_code_is_cached() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn what_cannot_be_cached_is_counted_with_its_reason() {
     let project = Project::new();
     let cases = [
@@ -88,7 +88,7 @@ fn what_cannot_be_cached_is_counted_with_its_reason() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn two_checkouts_share_results_under_a_base_folder() {
     let mut project = Project::new();
     let mut build_in = |checkout: &str, options: &str| {
@@ -116,7 +116,7 @@ fn two_checkouts_share_results_under_a_base_folder() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn a_relink_after_an_edit_to_host_code_runs_no_device_link() {
     let project = Project::new();
     let [first, edited] = ["", "int added() { return 3; }"].map(|more| {
@@ -130,7 +130,7 @@ fn a_relink_after_an_edit_to_host_code_runs_no_device_link() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn each_gpus_remarks_stay_whole_and_in_order() {
     let project = Project::new();
     project.write("k.hip", format!("{KERNEL}__global__ void other(int* p) {{ *p = 1; }}\n"));
@@ -148,7 +148,7 @@ fn each_gpus_remarks_stay_whole_and_in_order() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn a_hit_replaces_the_old_output_in_one_step() {
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
     let project = Project::new();
@@ -169,7 +169,7 @@ fn a_hit_replaces_the_old_output_in_one_step() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn every_added_job_is_traced_and_holds_a_slot() {
     let mut project = Project::new();
     let alone = "mkdir running || echo overlap >>log\necho job >>log\n$real \"$@\"\nstatus=$?\nrmdir running";
@@ -190,7 +190,7 @@ fn every_added_job_is_traced_and_holds_a_slot() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn a_source_with_hips_and_the_standard_headers_is_cached() {
     let project = Project::new();
     let includes =

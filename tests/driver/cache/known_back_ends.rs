@@ -39,7 +39,7 @@ fn skipped_for_gpu() -> u64 {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn an_edit_to_host_code_skips_the_gpus_back_end_and_link() {
     let line = format!("{LINE} -MD");
     let project = built(SLOW_KERNEL, &line);
@@ -59,8 +59,8 @@ fn an_edit_to_host_code_skips_the_gpus_back_end_and_link() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn the_short_job_that_ends_a_skip_waits_for_longer_ones_on_current_rocm() {
+#[ignore = "needs clang 21"]
+fn the_short_job_that_ends_a_skip_waits_for_longer_ones() {
     let line = format!("{LINE} --offload-arch=gfx1030");
     let mut project = built(SLOW_KERNEL, &line);
     project.set("HIPDRV_JOBS", "1").set("HIPDRV_PCH", "off");
@@ -74,7 +74,7 @@ fn the_short_job_that_ends_a_skip_waits_for_longer_ones_on_current_rocm() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_hosts_is_skipped_too_and_its_warning_follows_its_line() {
     let project = built(&format!("{SLOW_ON_HOST}{FAILED_PASS}"), LINE);
     let build = write(&project, &format!("\n\n\n\n{SLOW_ON_HOST}\n{FAILED_PASS}")).checked(LINE);
@@ -83,7 +83,7 @@ fn the_hosts_is_skipped_too_and_its_warning_follows_its_line() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_gpus_warning_follows_its_line() {
     let code = format!("{SLOW_KERNEL}__global__ {FAILED_PASS}");
     let build = write(&built(&code, LINE), &format!("\n\n{code}")).checked(LINE);
@@ -93,7 +93,7 @@ fn a_gpus_warning_follows_its_line() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_pragma_that_makes_its_warning_an_error_fails_the_build() {
     let code = |level: &str| {
         format!("#pragma clang diagnostic {level} \"-Wpass-failed\"\n{SLOW_ON_HOST}{FAILED_PASS}")
@@ -108,7 +108,7 @@ fn a_pragma_that_makes_its_warning_an_error_fails_the_build() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn with_debug_information_it_is_skipped_only_while_no_line_moves() {
     // DWARF 5 holds a checksum of each source, which every edit changes.
     let line = format!("{LINE} -gdwarf-4");
@@ -120,7 +120,7 @@ fn with_debug_information_it_is_skipped_only_while_no_line_moves() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_sampled_check_turns_it_off_after_a_difference() {
     let mut project = built(SLOW_ON_HOST, LINE);
     project.lengthen_objects();

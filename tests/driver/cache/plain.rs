@@ -33,7 +33,7 @@ fn result_of(
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_miss_and_a_hit_are_both_clangs_own() {
     let project = project();
     let cases = [
@@ -64,7 +64,7 @@ fn a_miss_and_a_hit_are_both_clangs_own() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn an_edit_misses_and_another_output_hits() {
     let project = project();
     let hits = |output: &str| {
@@ -80,7 +80,7 @@ fn an_edit_misses_and_another_output_hits() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn hipccs_c_sources_are_cached() {
     let project = project();
     let line = "hipcc -c src/p.c -MD -Wall";

@@ -44,7 +44,7 @@ fn movable_compiles() -> u64 {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21, 23"]
 fn another_output_or_folder_hits_and_the_objects_link_together() {
     let project = Project::new();
     let only_static = "#include \"prelude.h\"\nstatic __global__ void k() {}\n\
@@ -63,7 +63,7 @@ fn another_output_or_folder_hits_and_the_objects_link_together() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21, 23"]
 fn objects_whose_host_compile_needs_the_real_id_link_together_too() {
     let project = Project::new();
     project.write(
@@ -79,7 +79,7 @@ fn objects_whose_host_compile_needs_the_real_id_link_together_too() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21, 23"]
 fn a_mapped_checkout_hits_with_no_job_and_its_own_paths() {
     let project = Project::new();
     for options in ["-ffile-prefix-map=@=.", "-g -ffile-prefix-map=@=."] {
@@ -93,7 +93,7 @@ fn a_mapped_checkout_hits_with_no_job_and_its_own_paths() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21, 23"]
 fn a_checkout_with_other_headers_misses() {
     let project = Project::new();
     for (index, options) in ["", "-ffile-prefix-map=@=."].into_iter().enumerate() {
@@ -109,7 +109,7 @@ fn a_checkout_with_other_headers_misses() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21, 23"]
 fn a_header_that_is_named_in_the_old_checkout_is_checked_there() {
     let mut project = Project::new();
     let by_name = format!("#include \"{}\"", project.path("one/far/w.h").display());
@@ -126,8 +126,8 @@ fn a_header_that_is_named_in_the_old_checkout_is_checked_there() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn current_rocm_with_no_setting_only_what_holds_the_path_misses_and_says_what_to_do() {
+#[ignore = "needs clang 21"]
+fn with_no_setting_only_what_holds_the_path_misses_and_says_what_to_do() {
     let host_only = |text: &str| format!("#ifndef __HIP_DEVICE_COMPILE__\n{text}\n#endif");
     let cases = [
         (String::new(), "", 2, ""),
@@ -148,7 +148,7 @@ fn current_rocm_with_no_setting_only_what_holds_the_path_misses_and_says_what_to
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21, 23"]
 fn relocatable_code_hits_in_a_mapped_checkout_and_else_says_why_not() {
     let mut project = Project::new();
     project.set("HIPDRV_CACHE_URL", format!("file:{}", project.beside("store").display()));
@@ -168,7 +168,7 @@ fn relocatable_code_hits_in_a_mapped_checkout_and_else_says_why_not() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21, 23"]
 fn a_reinstalled_toolchain_and_a_copied_cache_hit_and_another_toolchain_does_not() {
     let mut project = Project::new();
     // The loader finds this copy of a library that clang and lld both use.
@@ -192,7 +192,7 @@ fn a_reinstalled_toolchain_and_a_copied_cache_hit_and_another_toolchain_does_not
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21, 23"]
 fn a_reproducible_build_hits_at_any_epoch_and_has_one_set_of_bytes() {
     let mut project = Project::new();
     let builds = [("one", "1700000000", "1"), ("two", "1800000000", "4")].map(|(name, epoch, jobs)| {

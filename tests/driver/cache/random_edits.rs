@@ -36,7 +36,7 @@ fn move_lines(project: &Project, rng: &mut fastrand::Rng) {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn every_cached_build_equals_a_fresh_one() {
     let mut rng = fastrand::Rng::with_seed(11);
     let mut project = changes::project();

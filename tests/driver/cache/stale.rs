@@ -22,7 +22,7 @@ fn with_source(head: &str) -> Project {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_header_that_only_device_code_includes() {
     let mut project = with_source(
         "#ifdef __HIP_DEVICE_COMPILE__\n#include \"kernels/util.h\"\n#else\n#define VALUE 0\n#endif",
@@ -34,7 +34,7 @@ fn a_header_that_only_device_code_includes() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_system_header_with_any_kind_of_depfile() {
     for option in ["", "-MD", "-MMD"] {
         let mut project = with_source("#include <outer.h>");
@@ -49,7 +49,7 @@ fn a_system_header_with_any_kind_of_depfile() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_new_header_that_shadows_an_old_one() {
     let cases = [
         ("#include <sub/v.h>", "first/sub/v.h"),
@@ -71,7 +71,7 @@ fn a_new_header_that_shadows_an_old_one() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_header_that_turns_has_include_true_and_false_again() {
     for test in ["__has_include(<maybe.h>)", "__has_include(\"inc/maybe.h\")", "MY_HAS_INCLUDE(<maybe.h>)"] {
         let head = format!(
@@ -93,7 +93,7 @@ fn a_header_that_turns_has_include_true_and_false_again() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn changed_device_libraries() {
     let project = with_source(
         "extern \"C\" __host__ __device__ int from_library();\n#ifdef __HIP_DEVICE_COMPILE__\n#define VALUE from_library()\n#else\n#define VALUE 0\n#endif",
@@ -115,7 +115,7 @@ fn changed_device_libraries() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_changed_clang_or_lld() {
     let mut project = with_source("");
     project.wrap("clang++", "exec $real -DVALUE=1 \"$@\"");
@@ -131,7 +131,7 @@ fn a_changed_clang_or_lld() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_changed_plugin() {
     let project = Project::new();
     let line = format!("{LINE} -fplugin=./plugin.so");
@@ -146,7 +146,7 @@ fn a_changed_plugin() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_file_that_an_option_names() {
     let cases = [
         ("-include named", "#undef VALUE\n#define VALUE 1", "#undef VALUE\n#define VALUE 2"),
@@ -170,7 +170,7 @@ fn a_file_that_an_option_names() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_search_path_from_the_environment() {
     for variable in ["CPATH", "CPLUS_INCLUDE_PATH"] {
         let mut project = with_source("#include <v.h>");
@@ -189,7 +189,7 @@ fn a_search_path_from_the_environment() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn an_edit_that_keeps_size_and_time_but_not_a_mere_touch() {
     let mut project = with_source("#include \"v.h\"");
     project.write("v.h", "#define VALUE 1");
@@ -204,7 +204,7 @@ fn an_edit_that_keeps_size_and_time_but_not_a_mere_touch() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn an_edit_during_the_compile() {
     for edited in ["old/v.h", "new/v.h"] {
         let mut project = with_source("#include <v.h>");
@@ -222,7 +222,7 @@ fn an_edit_during_the_compile() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn time_macros() {
     for (head, options) in
         [("#include \"when.h\"", ""), ("auto d = __DATE__;", ""), ("auto t = NOW;", "-DNOW=__TIMESTAMP__")]
@@ -237,7 +237,7 @@ fn time_macros() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn embedded_files() {
     let mut heads =
         vec!["#ifndef __HIP_DEVICE_COMPILE__\nasm(\".data\\n.incbin \\\"data\\\"\\n.text\");\n#endif"];
@@ -252,7 +252,7 @@ fn embedded_files() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn two_relocatable_objects_from_one_source() {
     let project = Project::new();
     project.write("k.hip", "#include \"prelude.h\"\nstatic __device__ int count;\nstatic __global__ void k() { count++; }\nstatic void* used __attribute__((used)) = (void*)k;");
@@ -265,7 +265,7 @@ fn two_relocatable_objects_from_one_source() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn debug_information_from_another_folder() {
     let project = Project::new();
     let line =
@@ -280,7 +280,7 @@ fn debug_information_from_another_folder() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_folder_link_that_is_retargeted_during_the_compile() {
     let mut project = with_source("#include <v.h>");
     project.write("one/v.h", "#define VALUE 1").write("two/v.h", "#define VALUE 2").write("edit", "");
@@ -295,7 +295,7 @@ fn a_folder_link_that_is_retargeted_during_the_compile() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_file_that_assembly_includes_in_any_spelling() {
     let statements = [
         r#"asm(".include\t\"part.s\"");"#,
@@ -312,7 +312,7 @@ fn a_file_that_assembly_includes_in_any_spelling() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_file_that_a_kernels_assembly_includes_even_if_the_link_reads_it() {
     let project =
         with_source("#define VALUE 1\n__global__ void k() { asm volatile(\".include \\\"part.s\\\"\"); }");

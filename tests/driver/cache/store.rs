@@ -28,7 +28,7 @@ fn a_wrong_setting_is_named() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn it_is_private_and_can_be_cleared() {
     let project = Project::new();
     project.warm(LINE);
@@ -41,7 +41,7 @@ fn it_is_private_and_can_be_cleared() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn damage_to_any_file_costs_one_compile() {
     let project = Project::new();
     let line = format!("{LINE} -MD");
@@ -66,7 +66,7 @@ fn damage_to_any_file_costs_one_compile() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_missing_or_unusable_cache_fails_no_build() {
     let mut project = Project::new();
     let object = project.uncached(LINE).1;
@@ -80,8 +80,8 @@ fn a_missing_or_unusable_cache_fails_no_build() {
 
 /// Needs the right to mount, which the current ROCm's own root needs too.
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_a_full_or_read_only_cache_fails_no_build() {
+#[ignore = "needs clang 15"]
+fn a_full_or_read_only_cache_fails_no_build() {
     let project = Project::new();
     let object = project.uncached(LINE).1;
     let script = r#"set -e
@@ -101,7 +101,7 @@ fn debian_12_a_full_or_read_only_cache_fails_no_build() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn the_least_recently_used_go_first() {
     let mut project = Project::new();
     project.write("k.hip", source(""));
@@ -118,7 +118,7 @@ fn the_least_recently_used_go_first() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn many_processes_lose_no_count() {
     let project = Project::new();
     let children: Vec<_> = (0..16).map(|_| project.bare_hipdrv(LINE).spawn().unwrap()).collect();

@@ -22,7 +22,7 @@ fn assert_followers(build: &Build, count: u64) {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn one_compile_serves_a_family_with_debug_information_too() {
     let project = Project::new();
     project.write("k.hip", format!("{KERNEL}#warning mind this\n"));
@@ -34,7 +34,7 @@ fn one_compile_serves_a_family_with_debug_information_too() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_twin_that_is_added_to_a_cached_build_runs_no_compile() {
     let project = Project::new();
     // An older clang shows its IR only on a line with twins.
@@ -46,7 +46,7 @@ fn a_twin_that_is_added_to_a_cached_build_runs_no_compile() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_source_that_asks_for_its_gpu_is_compiled_for_it() {
     let project = Project::new();
     project.write("k.hip", source("#ifdef __gfx1031__\n#define VALUE 1\n#else\n#define VALUE 2\n#endif"));
@@ -61,13 +61,13 @@ fn a_source_that_asks_for_its_gpu_is_compiled_for_it() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_gpu_with_its_own_workaround_has_its_own_compile() {
     assert_followers(&build(&Project::new(), "gfx1010 gfx1011 gfx1100 gfx1101", BARE), 0);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_pair_that_this_clang_tells_apart_is_not_taken_for_twins() {
     let mut project = Project::new();
     project.wrap(
@@ -80,7 +80,7 @@ fn a_pair_that_this_clang_tells_apart_is_not_taken_for_twins() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn xnack_and_sramecc_settings_must_agree() {
     let project = Project::new();
     assert_followers(&build(&project, "gfx900:xnack+ gfx902:xnack- gfx909", BARE), 0);
@@ -89,7 +89,7 @@ fn xnack_and_sramecc_settings_must_agree() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn each_side_of_a_device_librarys_threshold_has_its_own_compile() {
     let project = Project::new();
     let kernel = "extern \"C\" __constant__ const int __oclc_ISA_version;\n\
@@ -101,7 +101,7 @@ fn each_side_of_a_device_librarys_threshold_has_its_own_compile() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn relocatable_code_is_compiled_and_linked_once() {
     let project = Project::new();
     project.write("runtime.cpp", crate::support::PRINTING_RUNTIME).write("main.cpp", "int main() {}");
@@ -128,7 +128,7 @@ fn relocatable_code_is_compiled_and_linked_once() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_first_gpu_leads_and_many_processes_confirm_a_pair_once() {
     let project = Project::new();
     let start = |number: u32| {

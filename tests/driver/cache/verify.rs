@@ -45,7 +45,7 @@ impl Project {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn twins_and_hits_agree_with_plain_jobs() {
     let mut project = Project::new();
     project.set("HIPDRV_VERIFY", "1").write("k.hip", format!("{KERNEL}#warning mind this\n"));
@@ -58,7 +58,7 @@ fn twins_and_hits_agree_with_plain_jobs() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn a_difference_fails_the_build_and_is_named() {
     type Damage = fn(&Project);
     let cases: [(&str, Damage); 3] = [
@@ -81,7 +81,7 @@ fn a_difference_fails_the_build_and_is_named() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn with_a_share_a_wrong_result_is_replaced() {
     let project = Project::new();
     let object = project.warm(LINE).object;
@@ -93,7 +93,7 @@ fn with_a_share_a_wrong_result_is_replaced() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn with_a_share_a_wrong_shortcut_is_off_until_the_cache_is_cleared() {
     let mut project = Project::new();
     let twins_with = |project: &Project, value: u32| {

@@ -104,7 +104,7 @@ fn amd_layout(root: &Path, llvm: &str) {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn amds_layout_builds_with_no_flag_and_its_configuration_counts_once() {
     let mut project = Project::new();
     let (root, llvm) = (project.beside("rocm-6.4.0"), if clang_major() >= 19 { "lib/llvm" } else { "llvm" });

@@ -61,7 +61,7 @@ fn holds(json: &serde_json::Value, name: &[u8]) -> bool {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn awkward_names_give_clangs_code_and_depfile_and_are_never_stale() {
     let project = Project::new();
     // The new offload driver cannot compile a source with a comma in its name, though hipdrv can.
@@ -126,7 +126,7 @@ fn defined(mut command: Command) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn response_and_configuration_files_split_as_in_clang() {
     let project = Project::new();
     let pieces = [
@@ -159,7 +159,7 @@ fn response_and_configuration_files_split_as_in_clang() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn a_source_with_crlf_or_a_byte_order_mark_acts_as_with_clang() {
     let project = Project::new();
     for (index, saved) in savings(KERNEL).iter().enumerate() {
@@ -204,7 +204,7 @@ fn a_line_past_the_systems_limit_goes_on_in_a_response_file() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn clang_builds_from_a_line_past_the_systems_limit() {
     let project = Project::new();
     project.write("k.hip", format!("static_assert(sizeof LAST == 6, \"\");\n{KERNEL}"));

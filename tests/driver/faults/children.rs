@@ -40,7 +40,7 @@ fn the_reported_command_repeats_the_crash() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn clangs_crash_reproducer_survives() {
     let project = Project::new();
     project.write("crash.hip", "#ifdef __gfx906__\n#pragma clang __debug crash\n#endif\n");

@@ -62,7 +62,7 @@ fn a_limit_on_file_size_is_an_error_and_leaves_nothing() {
 
 #[test]
 #[ignore = "needs a mount namespace"]
-fn a_full_disk_on_debian_12_fails_the_build_unless_only_the_cache_is_there() {
+fn a_full_disk_fails_the_build_unless_only_the_cache_is_there() {
     let stage = Stage::with_cache();
     stage.write("k.hip", "// filler\n".repeat(10_000));
     stage.tool_does("ld.lld", r#"head -c 200000 /dev/urandom >"$out""#);
@@ -99,7 +99,7 @@ fn an_unusable_tmpdir_is_named() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn real_tools_leave_nothing_in_tmpdir() {
     let project = Project::new();
     for words in ["-###", "", "-fgpu-rdc"] {

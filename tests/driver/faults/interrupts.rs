@@ -176,14 +176,14 @@ fn soak(options: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn a_short_soak_on_debian_12() {
+#[ignore = "needs clang 15"]
+fn a_short_soak() {
     assert_contains(&soak("--builds 40"), &["40 builds equal to a clean one"]);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn a_short_soak_with_header_reuse_on_current_rocm() {
+#[ignore = "needs clang 21"]
+fn a_short_soak_with_header_reuse() {
     let counts = soak("--builds 40 --header-reuse");
     assert_contains(&counts, &["40 builds equal to a clean one", "jobs reused headers"]);
 }

@@ -102,7 +102,7 @@ fn colour_is_asked_for_on_a_terminal() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn clangs_colour_survives_on_a_terminal_and_in_the_cache() {
     let project = Project::new();
     project.write("k.hip", "#warning look here\n");
@@ -110,7 +110,7 @@ fn clangs_colour_survives_on_a_terminal_and_in_the_cache() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21"]
 fn clangs_repeated_warning_and_error_print_once() {
     let project = Project::new();
     project.write("w.h", "[[deprecated]] constexpr int old = 1;\nint a = old;\n");

@@ -61,14 +61,14 @@ fn a_cache_that_another_user_could_have_prepared_is_not_used() {
 
 #[test]
 #[ignore = "needs root"]
-fn as_root_another_users_cache_is_not_used() {
+fn another_users_cache_is_not_used() {
     assert_neither_read_nor_written("", give_away);
     assert_neither_read_nor_written("v1", give_away);
 }
 
 #[test]
 #[ignore = "needs root"]
-fn as_root_no_cache_is_made_in_another_users_home() {
+fn no_cache_is_made_in_another_users_home() {
     let stage = Stage::with_cache();
     give_away(&stage.beside("home"));
     stage.hipdrv(COMPILE).env_remove("HIPDRV_CACHE_DIR").ok();

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn the_bundler_and_hipdrv_read_each_other() {
     let scratch = Scratch::new();
     let mut rng = fastrand::Rng::with_seed(5);

@@ -55,7 +55,7 @@ fn is_comparable(kernel: &str, gpu: &str) -> bool {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn figures_equal_readelf_and_occupancy_equals_clang() {
     let (scratch, major) = (Scratch::new(), clang_major());
     // Each with the first clang that models it as today's does.
@@ -95,7 +95,7 @@ fn figures_equal_readelf_and_occupancy_equals_clang() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15"]
 fn reads_a_library_that_debian_12_built() {
     let library = format!("/usr/lib/{}-linux-gnu/librocrand.so.1", std::env::consts::ARCH);
     assert!(Path::new(&library).exists(), "install librocrand1");
@@ -117,7 +117,7 @@ fn clang_takes(words: &str) -> bool {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn the_table_has_every_gpu_of_current_rocm() {
     let (scratch, major) = (Scratch::new(), clang_major());
     let gpus = gpus_of_clang(&scratch);
@@ -154,7 +154,7 @@ fn the_table_has_every_gpu_of_current_rocm() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn generic_targets_run_where_current_rocm_says() {
     let scratch = Scratch::new();
     let (generics, gpus): (Vec<_>, Vec<_>) =

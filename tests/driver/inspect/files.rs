@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn walks_archives_and_libraries_and_names_the_unit_that_lacks_a_gpu() {
     let scratch = Scratch::new();
     let compress = if clang_major() >= 19 { "--offload-compress" } else { "" };
@@ -39,7 +39,7 @@ fn walks_archives_and_libraries_and_names_the_unit_that_lacks_a_gpu() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn reads_code_that_is_not_linked_yet() {
     let scratch = Scratch::new();
     for driver in ["", "--offload-new-driver"] {
@@ -66,7 +66,7 @@ fn reads_code_that_is_not_linked_yet() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn reads_the_offload_binaries_that_current_rocm_writes() {
     let scratch = Scratch::new();
     let options = "--offload-new-driver -fgpu-rdc --offload-arch=gfx11-generic,gfx90a:xnack+";
@@ -90,7 +90,7 @@ fn reads_the_offload_binaries_that_current_rocm_writes() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn diff_shows_only_what_changed() {
     let scratch = Scratch::new();
     let source = |register, extra| {
@@ -111,7 +111,7 @@ fn diff_shows_only_what_changed() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn disassembles_the_chosen_kernels() {
     let scratch = Scratch::new();
     scratch.compile(FILL, "a.o", "--offload-arch=gfx906 --offload-arch=gfx1030");

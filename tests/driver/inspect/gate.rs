@@ -11,7 +11,7 @@ impl Scratch {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn a_kernel_that_starts_to_spill_fails_the_gate_and_is_named() {
     let scratch = Scratch::new();
     fs::create_dir(scratch.path("build")).unwrap();

@@ -24,7 +24,7 @@ fn build_folder() -> Scratch {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn a_folder_lists_each_kernel_once_under_its_object() {
     let scratch = build_folder();
     let files = |words| pick(&scratch.json(words)["files"], &["file"]);
@@ -66,7 +66,7 @@ fn a_folder_lists_each_kernel_once_under_its_object() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn sizes_name_the_largest_kernels_and_the_gpus_with_the_same_code() {
     let scratch = build_folder();
     let sizes = scratch.json("inspect build/lib.so --sizes");
@@ -102,7 +102,7 @@ fn on_terminal(scratch: &Scratch, words: &str, columns: u16) -> String {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 21, 23"]
 fn long_names_are_cut_to_a_terminal_and_whole_in_a_pipe() {
     let scratch = Scratch::new();
     let source = "namespace a_long_library_name { template <class...> struct wrapped_in_layers {};

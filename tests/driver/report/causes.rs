@@ -58,7 +58,7 @@ fn every_kind_of_cause_names_its_subject_and_has_advice_of_its_own() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_real_rebuild_names_the_header_that_was_edited() {
     let project = Project::new();
     for name in ["a", "b", "alone"] {

@@ -33,7 +33,7 @@ addEventListener("load", () => {
 
 #[test]
 #[ignore = "needs Chromium"]
-fn the_page_sorts_and_keeps_paths_as_text_in_the_chromium_of_debian_12() {
+fn the_page_sorts_and_keeps_paths_as_text_in_chromium() {
     let project = Project::new();
     let hostile = HOSTILE;
     let everywhere = json!({"served": hostile, "purpose": hostile, "miss": cause("other-checkout", hostile)});

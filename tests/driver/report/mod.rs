@@ -220,7 +220,7 @@ fn a_wrong_folder_is_a_clear_error() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_rebuild_shows_what_the_cache_saved() {
     let mut project = Project::new();
     project.bare_hipdrv("-c k.hip").ok();

@@ -12,7 +12,7 @@ fn assert_refused(header: &str, source: &str, options: &str, reason: &str) -> [B
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_device_variable_that_only_the_host_writes_is_kept() {
     let header = "static __constant__ float table[4];\ninline void* upload() { return table; }";
     let source = "__global__ void reads(float* p) { *p = table[1]; }\nvoid* use() { return upload(); }";
@@ -20,7 +20,7 @@ fn a_device_variable_that_only_the_host_writes_is_kept() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn state_that_a_header_leaves_open_stays_in_force() {
     let cases = [
         (
@@ -54,7 +54,7 @@ fn state_that_a_header_leaves_open_stays_in_force() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn what_a_precompiled_header_keeps_does_not_stop_reuse() {
     let cases = [
         "#pragma push_macro(\"UNUSED\")",
@@ -68,7 +68,7 @@ fn what_a_precompiled_header_keeps_does_not_stop_reuse() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_deferred_error_is_still_one() {
     let cases = [
         "void host_only();\ninline __host__ __device__ void both() { host_only(); }",
@@ -95,7 +95,7 @@ fn a_deferred_error_is_still_one() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_headers_own_warnings_show_in_every_build() {
     for (header, options) in
         [("#warning old", "-fno-show-source-location"), ("inline void f() { int idle; }", "-Wall -Werror")]
@@ -106,7 +106,7 @@ fn the_headers_own_warnings_show_in_every_build() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn the_headers_templates_find_what_the_source_adds() {
     let header = "#define HD __host__ __device__\nstruct Tag {};\ntemplate <class T> HD int pick(T) { return 1; }\n\
                   template <class T> HD int call(T t) { return pick(t); }\nHD inline int chosen() { return call(Tag{}); }\n\
@@ -124,7 +124,7 @@ fn the_headers_templates_find_what_the_source_adds() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_header_with_no_guard_ends_the_prefix() {
     let project = project_with("#define VALUE 1");
     project.write("bare.h", "static int once = 1;\n");
@@ -135,7 +135,7 @@ fn a_header_with_no_guard_ends_the_prefix() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_changed_touched_or_shadowed_header_is_seen() {
     let project = project_with("#include <v.h>");
     let (source, options) = (using_own(USES_VALUE), "-Iearly -isystem late");

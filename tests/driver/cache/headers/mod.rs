@@ -80,7 +80,7 @@ fn assert_reused(builds: &[Build], end: &str) {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn a_projects_own_header_is_reused_under_the_options_that_builds_have() {
     let header = "template <class T> __device__ T twice(T x) { return FACTOR * x; }\n#define VALUE 0x1234";
     let source = using_own(&format!("__global__ void other(float* p) {{ *p = twice(*p); }}\n{USES_VALUE}"));
@@ -102,7 +102,7 @@ fn a_projects_own_header_is_reused_under_the_options_that_builds_have() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn messages_and_depfiles_name_the_headers_as_clang_does() {
     for options in ["-MD -Isub", "-MMD -I./sub/", "-MMD -isystem sub"] {
         let project = project_with("#include <warns.h>");
@@ -118,7 +118,7 @@ fn messages_and_depfiles_name_the_headers_as_clang_does() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_job_that_fails_with_them_runs_again() {
     let mut project = project_with("#define VALUE 1");
     project.wrap("clang++", "case \"$*\" in *-include-pch*k.hip*) exit 1;; *) exec $real \"$@\";; esac");
@@ -129,7 +129,7 @@ fn a_job_that_fails_with_them_runs_again() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn it_is_off_where_it_must_be() {
     let cases = [
         ("HIPDRV_PCH", "off", "", "HIPDRV_PCH"),
@@ -151,7 +151,7 @@ fn it_is_off_where_it_must_be() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn verification_catches_a_precompiled_header_that_is_wrong() {
     let mut project = project_with("#ifndef VALUE\n#define VALUE 1\n#endif");
     project.wrap(

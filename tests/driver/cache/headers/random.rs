@@ -67,7 +67,7 @@ const PARTS: &[(&str, &[&str])] = &[
 const MACROS: &str = "#define HD __host__ __device__\n#define KERNEL(n, value) __global__ void kernel##n(float* p) { *p = value; }\n";
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn random_headers_give_clangs_bytes_status_and_messages() {
     let mut rng = fastrand::Rng::with_seed(7);
     let (mut reused, mut refused, mut rejected) = (0, 0, 0);

@@ -35,7 +35,7 @@ fn reused_and_clangs(project: &Project, source: &str, options: &str) -> [Vec<u8>
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn real_headers_give_clangs_bytes_and_verdicts() {
     let project = Project::new();
     for options in ["-c -O3 --cuda-device-only", "-c -O3 --cuda-host-only"] {
@@ -52,7 +52,7 @@ fn real_headers_give_clangs_bytes_and_verdicts() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 15, 19, 21, 23"]
 fn under_debug_information_the_code_is_clangs() {
     let [ours, theirs] = reused_and_clangs(&Project::new(), SOURCE, "-c -O2 -g --cuda-device-only");
     let code = |bundle: &[u8], name: &str| {
@@ -65,8 +65,8 @@ fn under_debug_information_the_code_is_clangs() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn current_rocm_thrust_gives_clangs_bytes() {
+#[ignore = "needs clang 21"]
+fn thrust_gives_clangs_bytes() {
     let source = "#include <thrust/device_vector.h>\n#include <thrust/reduce.h>\n\
                   int sum(thrust::device_vector<int>& values) { return thrust::reduce(values.begin(), values.end()); }\n";
     let [ours, theirs] = reused_and_clangs(&Project::new(), source, "-c -O3 --cuda-device-only");

@@ -10,7 +10,7 @@ fn counts(build: &Build) -> (u64, u64) {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn sources_share_the_header_that_their_own_headers_open_with() {
     let project = project_with("");
     let builds = [1, 2, 3].map(|value| {
@@ -27,7 +27,7 @@ fn sources_share_the_header_that_their_own_headers_open_with() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn targets_share_it_unless_it_looks_at_their_difference() {
     let project = project_with("#ifdef SEEN\n#define VALUE 2\n#else\n#define VALUE 1\n#endif");
     let source = using_own(&format!("#ifdef Foo_EXPORTS\n__device__ int foo;\n#endif\n{USES_VALUE}"));
@@ -38,7 +38,7 @@ fn targets_share_it_unless_it_looks_at_their_difference() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_header_that_is_being_edited_is_not_precompiled_at_each_build() {
     let project = project_with(&"// Large enough to be worth precompiling by itself.\n".repeat(100));
     project.write("k.hip", using_own(&format!("#include \"edited.h\"\n{USES_VALUE}")));
@@ -52,7 +52,7 @@ fn a_header_that_is_being_edited_is_not_precompiled_at_each_build() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_wave_of_jobs_precompiles_once_and_does_not_all_parse() {
     let mut project = project_with("#define VALUE 1");
     let gate = "case \"$*\" in *-emit-pch*) touch building; for _ in $(seq 600); do [ -e go ] && break; sleep 0.1; done;;\n\
@@ -84,7 +84,7 @@ fn a_wave_of_jobs_precompiles_once_and_does_not_all_parse() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn twin_gpus_need_one_between_them() {
     let project = project_with("#define VALUE 1");
     let line = "-c k.hip --offload-arch=gfx1030,gfx1031,gfx1032 -O1 -o k.o";

@@ -24,8 +24,8 @@ fn project_at(url: &str) -> Project {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_a_server_that_cannot_be_read_is_left_alone() {
+#[ignore = "needs clang 15"]
+fn a_server_that_cannot_be_read_is_left_alone() {
     let cases = [
         (Answer::Never, "over 0.5 s"),
         (Answer::Endless(1, Duration::from_millis(20)), "over 0.5 s"),
@@ -49,15 +49,15 @@ fn debian_12_a_server_that_cannot_be_read_is_left_alone() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_a_server_that_is_down() {
+#[ignore = "needs clang 15"]
+fn a_server_that_is_down() {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     assert_contains(&warning_of(&project_at(&format!("http://{address}"))), &["refused"]);
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_a_store_that_takes_no_uploads_is_still_read() {
+#[ignore = "needs clang 15"]
+fn a_store_that_takes_no_uploads_is_still_read() {
     for (answer, cause) in [(Answer::Status(507), "it is full"), (Answer::Never, "over 2 s")] {
         let server = Mock::start(
             move |request, _| if request.method == "PUT" { answer.clone() } else { Answer::AsAStore },
@@ -73,8 +73,8 @@ fn debian_12_a_store_that_takes_no_uploads_is_still_read() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_a_request_that_fails_once_is_no_trouble() {
+#[ignore = "needs clang 15"]
+fn a_request_that_fails_once_is_no_trouble() {
     for answer in [Answer::Status(503), Answer::Raw("")] {
         let server = Mock::start(
             move |request, _| if request.number == 0 { answer.clone() } else { Answer::AsAStore },
@@ -84,8 +84,8 @@ fn debian_12_a_request_that_fails_once_is_no_trouble() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_nonsense_and_an_entry_that_unpacks_without_end() {
+#[ignore = "needs clang 15"]
+fn nonsense_and_an_entry_that_unpacks_without_end() {
     let endless = zstd::encode_all(&[0; 1 << 20][..], 1).unwrap().repeat(20_000);
     for body in [b"<html>Please log in</html>".to_vec(), Vec::new(), endless] {
         let server = Mock::start(move |_, _| Answer::Body(body.clone()));
@@ -94,8 +94,8 @@ fn debian_12_nonsense_and_an_entry_that_unpacks_without_end() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_damage_to_any_entry_is_mended_by_the_next_build() {
+#[ignore = "needs clang 15"]
+fn damage_to_any_entry_is_mended_by_the_next_build() {
     let project = Project::with_shared_folder();
     let line = format!("{LINE} -MD");
     let object = project.checked(&line).object;
@@ -115,8 +115,8 @@ fn debian_12_damage_to_any_entry_is_mended_by_the_next_build() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_a_folder_that_is_none_or_that_hangs() {
+#[ignore = "needs clang 15"]
+fn a_folder_that_is_none_or_that_hangs() {
     let mut project = Project::with_shared_folder();
     project.bare_hipdrv(LINE).ok();
     for file in files_in(&project.beside("store")) {
@@ -132,8 +132,8 @@ fn debian_12_a_folder_that_is_none_or_that_hangs() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_a_secret_is_sent_and_shows_nowhere() {
+#[ignore = "needs clang 15"]
+fn a_secret_is_sent_and_shows_nowhere() {
     let server = Mock::start(|_, _| Answer::Status(403));
     let (url, with_password) = (server.url(), server.url().replace("//", "//me:s%65cret@"));
     let s3 =
@@ -166,8 +166,8 @@ fn debian_12_a_secret_is_sent_and_shows_nowhere() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_s3_with_no_keys_goes_unsigned_to_the_endpoint() {
+#[ignore = "needs clang 15"]
+fn s3_with_no_keys_goes_unsigned_to_the_endpoint() {
     let server = Mock::start(|_, _| Answer::AsAStore);
     project_at("s3://bucket/a prefix").set("AWS_ENDPOINT_URL", server.url()).check_round_trip();
     let is_bare =

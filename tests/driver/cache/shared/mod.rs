@@ -52,7 +52,7 @@ impl Project {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_folder_serves_a_fresh_machine_which_then_needs_it_no_more() {
     let project = Project::with_shared_folder();
     project.check_round_trip();
@@ -62,7 +62,7 @@ fn a_folder_serves_a_fresh_machine_which_then_needs_it_no_more() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn hits_are_traced_counted_and_explained_and_an_added_gpu_is_all_that_runs() {
     let mut project = Project::with_shared_folder();
     project.bare_hipdrv(LINE).ok();
@@ -83,7 +83,7 @@ fn hits_are_traced_counted_and_explained_and_an_added_gpu_is_all_that_runs() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn each_state_of_the_headers_has_its_own_result() {
     let project = Project::with_shared_folder();
     project.write("k.hip", source("#include <v.h>")).write("first/.keep", "");
@@ -99,7 +99,7 @@ fn each_state_of_the_headers_has_its_own_result() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_read_only_user_takes_and_never_gives() {
     let mut project = Project::with_shared_folder();
     project.bare_hipdrv(LINE).ok();
@@ -111,8 +111,8 @@ fn a_read_only_user_takes_and_never_gives() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn current_rocm_a_known_back_end_is_shared() {
+#[ignore = "needs clang 21"]
+fn a_known_back_end_is_shared() {
     let project = Project::with_shared_folder();
     let slow = "#include \"prelude.h\"\n__global__ void slow(float* p) {\n#pragma unroll\n\
                 for (int i = 0; i < 1500; i++) p[i] = p[i + 1] / p[i * 7 % 1000];\n}\n";
@@ -122,7 +122,7 @@ fn current_rocm_a_known_back_end_is_shared() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn look_ups_go_side_by_side_and_uploads_hold_no_slot() {
     let server = Mock::start(|request, server| {
         let met = match (&*request.method, request.number) {
@@ -143,7 +143,7 @@ fn look_ups_go_side_by_side_and_uploads_hold_no_slot() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
+#[ignore = "needs clang 21"]
 fn a_local_hit_asks_no_server_and_bazels_layout_is_flat() {
     let server = Mock::start(|_, _| Answer::AsAStore);
     let mut project = Project::new();

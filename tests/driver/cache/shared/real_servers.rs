@@ -52,8 +52,8 @@ fn takes(port: u16, request: &str) -> bool {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_nginx_with_webdav_a_token_and_tls() {
+#[ignore = "needs clang 15"]
+fn nginx_with_webdav_a_token_and_tls() {
     let (mut project, [plain, secure]) = (Project::new(), free_ports());
     let root = project.beside("nginx");
     fs::create_dir(&root).unwrap();
@@ -88,8 +88,8 @@ fn debian_12_nginx_with_webdav_a_token_and_tls() {
 }
 
 #[test]
-#[ignore = "needs ROCm"]
-fn debian_12_seaweedfs_as_s3() {
+#[ignore = "needs clang 15"]
+fn seaweedfs_as_s3() {
     let (mut project, ports) = (Project::new(), free_ports::<8>());
     let [.., filer, _, s3, _] = ports;
     let key = json!({"accessKey": "key", "secretKey": "right"});
