@@ -1,21 +1,21 @@
 //! How a planned job grows the graph while it runs.
 //!
-//! A planned job is a coroutine. Wherever it awaits, it hands the scheduler a [`Request`], most often
-//! for more jobs, and it goes on once that is met. It starts no process itself.
+//! A planned job is a coroutine. It starts no process itself, but hands the scheduler [`Request`]s, any
+//! number at once. It may also await any other future, and holds no slot while it does.
 
-use std::future::{Future, poll_fn};
+use std::future::{Future, pending};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_channel::oneshot;
 
 use crate::sys::process::Exit;
 
 pub type Coroutine<'a> = Pin<Box<dyn Future<Output = Result<Exit>> + Send + 'a>>;
 
-/// The slots that a job takes one of.
+/// A lane is a set of slots, of which each job takes one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
     Local,
@@ -36,70 +36,82 @@ pub trait Backend<J>: Sync {
 }
 
 /// A job, bound to its backend.
-pub(super) struct Work<'a> {
+pub(super) struct BoundJob<'a> {
     pub lane: Lane,
     pub memory: u64,
     pub run: Box<dyn FnOnce() + Send + 'a>,
 }
 
 pub(super) enum Request<'a> {
-    Jobs(Vec<Work<'a>>),
+    Run(BoundJob<'a>),
     /// A local slot, for work of about this length.
-    Turn(Duration),
+    Slot(Duration),
     /// The success of another planned job.
     After(usize),
-    Pause(Duration),
 }
 
-/// A planned job's hold on the graph.
+/// The scheduler sends on this once a request is met.
+pub(super) type Reply = oneshot::Sender<()>;
+
+/// A planned job's handle on the graph. Only that job's own coroutine may use it.
 #[derive(Clone, Default)]
-pub struct Node<'a>(Arc<Mutex<Option<Request<'a>>>>);
+pub struct Node<'a>(Arc<Mutex<Vec<(Request<'a>, Reply)>>>);
 
 impl<'a> Node<'a> {
-    pub(super) fn take_request(&self) -> Option<Request<'a>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    pub(super) fn take_requests(&self) -> Vec<(Request<'a>, Reply)> {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    async fn ask(&self, request: Request<'a>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(request);
-        let mut is_met = false;
-        poll_fn(|_| if std::mem::replace(&mut is_met, true) { Poll::Ready(()) } else { Poll::Pending }).await
+    /// Makes the request at once. The future ends when it is met, which is never if the build fails first.
+    fn request(&self, request: Request<'a>) -> impl Future<Output = ()> + use<> {
+        let (reply, met) = oneshot::channel();
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push((request, reply));
+        async {
+            if met.await.is_err() {
+                pending().await
+            }
+        }
     }
 
-    /// Adds `jobs`, which may run side by side, and returns their outcomes in order.
+    /// Adds `jobs`, which may run side by side, and returns their outcomes in order. If the future is
+    /// dropped, those that have not started never do.
     pub async fn run<J: Send + 'a, B: Backend<J, Outcome: 'a>>(
         &self,
         backend: &'a B,
         jobs: impl IntoIterator<Item = J>,
     ) -> Result<Vec<B::Outcome>> {
-        let bind = |job: J| {
+        let add = |job: J| {
             let (sender, outcome) = mpsc::sync_channel(1);
             let memory = B::memory(&job);
-            (
-                Work { lane: B::LANE, memory, run: Box::new(move || drop(sender.send(backend.run(job)))) },
-                outcome,
-            )
+            let run = Box::new(move || drop(sender.send(backend.run(job))));
+            (self.request(Request::Run(BoundJob { lane: B::LANE, memory, run })), outcome)
         };
-        let (work, outcomes): (Vec<Work>, Vec<_>) = jobs.into_iter().map(bind).unzip();
-        if !work.is_empty() {
-            self.ask(Request::Jobs(work)).await;
+        let (ends, outcomes): (Vec<_>, Vec<_>) = jobs.into_iter().map(add).unzip();
+        // The last job mostly ends last, so this order wakes the coroutine least.
+        for end in ends.into_iter().rev() {
+            end.await;
         }
         outcomes.iter().map(|outcome| outcome.try_recv().context("internal error in a job")?).collect()
     }
 
-    /// Waits for a slot, the longest job first. The jobs that it adds afterwards go ahead of all that
-    /// still wait for their turn.
-    pub async fn turn(&self, expected: Duration) {
-        self.ask(Request::Turn(expected)).await
+    /// Waits for a slot, the longest job first, and keeps it up to the next wait. The jobs that it adds
+    /// afterwards go ahead of all planned jobs that still wait here.
+    pub async fn acquire_slot(&self, expected: Duration) {
+        self.request(Request::Slot(expected)).await
     }
 
-    /// Waits, with no slot, for the planned job at `index`.
+    /// Waits, with no slot, for the planned job at `index` to succeed.
     pub async fn after(&self, index: usize) {
-        self.ask(Request::After(index)).await
+        self.request(Request::After(index)).await
     }
 
     /// Waits with no slot.
     pub async fn pause(&self, time: Duration) {
-        self.ask(Request::Pause(time)).await
+        let (sender, elapsed) = oneshot::channel();
+        let _ = std::thread::Builder::new().spawn(move || {
+            std::thread::sleep(time);
+            sender.send(())
+        });
+        let _ = elapsed.await;
     }
 }

@@ -1,10 +1,11 @@
 //! How many compilers the free memory allows.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::task::Waker;
 
-use super::pool::Pool;
+use super::pool::{Busy, Lease, Pool};
 use crate::sys::env::Env;
 
 /// A heavy HIP compile takes about this much; with less to spare, no job is added.
@@ -33,14 +34,14 @@ impl Reservations {
         Self { pool: Some(Pool::in_file(file, usize::MAX)), units: (bytes / UNIT).into() }
     }
 
-    /// None while other jobs hold too much. A job that is larger than the machine gets all of it.
-    pub fn try_reserve(&self, bytes: u64) -> Option<Option<File>> {
-        let Some(pool) = self.pool.as_ref().filter(|_| bytes >= 2 * UNIT) else { return Some(None) };
+    /// A small job needs no lease. A job that is larger than the machine gets all of it.
+    pub fn try_reserve(&self, bytes: u64, waker: &Waker) -> Result<Option<Lease>, Busy> {
+        let Some(pool) = self.pool.as_ref().filter(|_| bytes >= 2 * UNIT) else { return Ok(None) };
         // A tenth is left for all else.
         let of_machine =
             || memory(Path::new("/"), false).map_or(u64::MAX, |bytes| (bytes / 10 * 9 / UNIT).max(1));
         let units = *self.units.get_or_init(of_machine);
-        pool.try_take(bytes.div_ceil(UNIT).min(units), units).map_or(Some(None), |held| held.map(Some))
+        pool.acquire(bytes.div_ceil(UNIT).min(units), units, waker)
     }
 }
 

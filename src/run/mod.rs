@@ -18,7 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use graph::{Backend, Coroutine, Lane, Node};
-pub use pool::Pool;
+pub use pool::{Lease, Pool};
 pub use slots::{Jobserver, Limits, cores};
 pub use status::StatusLine;
 pub use streams::say;

@@ -1,19 +1,47 @@
 //! Job slots shared by all of one user's hipdrv processes, for builds with no jobserver.
 //!
 //! A slot is a lock on one byte of one file, so the kernel frees it when its holder dies.
+//!
+//! The file is open for writing only while slots are held, so inotify tells of each release. A user may
+//! have as few as 128 inotify instances. The processes that wait therefore queue at a turnstile, which
+//! is a claim, and only its holder watches the file.
 
 use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
+use std::time::Duration;
+
+use rustix::fs::inotify;
 
 use crate::sys::disk::entry::private_folder;
 use crate::sys::env::Env;
+use crate::sys::lock::Claim;
 
+#[derive(Clone)]
 pub struct Pool {
     file: PathBuf,
     first: u64,
     size: u64,
+    is_watched: Arc<AtomicBool>,
 }
+
+/// Slots that are held until this is dropped.
+pub struct Lease(File);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // Closing would free them too, but only after the watcher has been told.
+        let _ = lock_bytes(&self.0, libc::F_OFD_SETLK, libc::F_UNLCK, 0..0);
+    }
+}
+
+/// Others hold too many slots. The waker is woken once that may have changed.
+pub struct Busy;
 
 impl Pool {
     /// Pools with different `number`s share nothing.
@@ -26,33 +54,90 @@ impl Pool {
     }
 
     pub fn in_file(file: PathBuf, size: usize) -> Self {
-        Self { file, first: 0, size: size.min(1 << 16) as u64 }
+        Self { file, first: 0, size: size.min(1 << 16) as u64, is_watched: Arc::default() }
     }
 
-    /// Takes `count` of the first `among` slots, or none. They are held until the file is closed.
-    pub fn try_take(&self, count: u64, among: u64) -> std::io::Result<Option<File>> {
-        let file = File::options().create(true).append(true).open(&self.file)?;
-        let mut taken = 0;
-        for slot in self.first..self.first + self.size.min(among) {
-            let lock = libc::flock {
-                l_type: libc::F_WRLCK as _,
-                l_whence: 0,
-                l_start: slot as _,
-                l_len: 1,
-                l_pid: 0,
+    /// Takes `count` of the first `among` slots. Gives no lease if the pool's file is unusable.
+    pub fn acquire(&self, count: u64, among: u64, waker: &Waker) -> Result<Option<Lease>, Busy> {
+        let taken = self.try_take(count, among);
+        if let Ok(None) = taken {
+            self.wake_when_free(count, among, waker);
+            return Err(Busy);
+        }
+        Ok(taken.ok().flatten())
+    }
+
+    /// Takes `count` of the first `among` slots, or none.
+    pub fn try_take(&self, count: u64, among: u64) -> io::Result<Option<Lease>> {
+        while let Some(free) = self.find_free(count, among)? {
+            let lease = Lease(File::options().create(true).append(true).open(&self.file)?);
+            let take = |&slot: &u64| {
+                lock_bytes(&lease.0, libc::F_OFD_SETLK, libc::F_WRLCK, slot..slot + 1).map(drop)
             };
-            // SAFETY: the call only reads `lock`.
-            if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &lock) } == 0 {
-                taken += 1;
-            } else if let error = std::io::Error::last_os_error()
-                && error.kind() != std::io::ErrorKind::WouldBlock
-            {
-                return Err(error);
-            }
-            if taken == count {
-                return Ok(Some(file));
+            match free.iter().try_for_each(take) {
+                // Another process was quicker.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                taken => return taken.map(|()| Some(lease)),
             }
         }
         Ok(None)
     }
+
+    fn find_free(&self, count: u64, among: u64) -> io::Result<Option<Vec<u64>>> {
+        let file =
+            File::open(&self.file).or_else(|_| File::options().create(true).append(true).open(&self.file))?;
+        let mut free = Vec::new();
+        for slot in self.first..self.first + self.size.min(among) {
+            if lock_bytes(&file, libc::F_OFD_GETLK, libc::F_WRLCK, slot..slot + 1)? == libc::F_UNLCK {
+                free.push(slot);
+            }
+            if free.len() as u64 == count {
+                return Ok(Some(free));
+            }
+        }
+        Ok(None)
+    }
+
+    fn wake_when_free(&self, count: u64, among: u64, waker: &Waker) {
+        if among < count || self.is_watched.swap(true, Ordering::SeqCst) {
+            return;
+        }
+        let (pool, waker) = (self.clone(), waker.clone());
+        // If the file cannot be watched, the flag stays set, and the scheduler's slow recheck is left.
+        let _ = std::thread::Builder::new().spawn(move || -> io::Result<()> {
+            // Closing the instance is slow, so it comes last.
+            let _instance = pool.wait_until_free(count, among)?;
+            pool.is_watched.store(false, Ordering::SeqCst);
+            waker.wake();
+            Ok(())
+        });
+    }
+
+    /// Returns the inotify instance, if it took one.
+    fn wait_until_free(&self, count: u64, among: u64) -> io::Result<Option<File>> {
+        // Those that can use any slot do not queue behind one that can use only the first few.
+        let queue = if among < self.size { "some" } else { "any" };
+        let turnstile = self.file.with_extension(format!("{}-{queue}", self.first));
+        let _turn = Claim::wait_blocking(&turnstile, Duration::MAX).ok_or(io::ErrorKind::Other)?;
+        if self.find_free(count, among)?.is_some() {
+            return Ok(None);
+        }
+        let mut events = File::from(inotify::init(inotify::CreateFlags::CLOEXEC)?);
+        inotify::add_watch(&events, &self.file, inotify::WatchFlags::CLOSE_WRITE)?;
+        while self.find_free(count, among)?.is_none() {
+            let _ = events.read(&mut [0; 1024])?;
+        }
+        Ok(Some(events))
+    }
+}
+
+/// Makes one of `fcntl`'s calls on a lock, and returns the lock's kind afterwards. No bytes mean all.
+fn lock_bytes(file: &File, command: i32, kind: i32, bytes: Range<u64>) -> io::Result<i32> {
+    let (l_start, l_len) = (bytes.start as _, (bytes.end - bytes.start) as _);
+    let mut lock = libc::flock { l_type: kind as _, l_whence: 0, l_start, l_len, l_pid: 0 };
+    // SAFETY: the call touches only `lock`.
+    if unsafe { libc::fcntl(file.as_raw_fd(), command, &mut lock) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(lock.l_type.into())
 }

@@ -1,68 +1,118 @@
-//! One loop owns the graph. All work, a planned job's own thinking too, is done on other threads,
-//! which report back over a channel.
+//! One loop owns the graph. Jobs run, and coroutines are polled, on other threads, which report back
+//! over a channel.
+//!
+//! - A coroutine is polled by one thread at a time, and again if it was woken meanwhile.
+//! - The slot of a local job that ends is kept while its coroutine decides on the next job, so that the
+//!   next job is not overtaken. A coroutine that waits holds no slot.
+//! - A planned job's jobs start in the order in which it added them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
-use std::task::{Context, Poll, Waker};
-use std::thread::Scope;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Scope};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 
-use super::graph::{Coroutine, Lane, Node, Request, Work};
+use super::graph::{BoundJob, Coroutine, Lane, Node, Reply, Request};
 use super::memory::Reservations;
-use super::slots::{Limits, POOL_RETRY, Slots};
+use super::pool::Busy;
+use super::slots::{Limits, Slots};
 use crate::sys::process::{Exit, supervisor};
 
-/// Planned jobs that hold no slot and think at once. Mostly they wait for a disk or a shared store.
+/// So many coroutines may be polled at once with no slot. Mostly they wait for a disk or a shared store.
 const MAX_UNSLOTTED: usize = 16;
 
-/// What the scheduler tells of its progress.
+/// The scheduler tells an observer of its progress.
 pub trait Observer {
     fn ended(&mut self, index: usize, exit: &Exit) -> Result<()>;
     /// Returns how soon it wants to be told again.
     fn running(&mut self, running: &[usize]) -> Duration;
 }
 
-enum Event<'a> {
-    Worked { index: usize, lane: Lane },
-    Thought { index: usize, coroutine: Coroutine<'a>, result: Poll<Result<Exit>> },
-    Token,
+enum Event {
+    JobEnded {
+        index: usize,
+        lane: Lane,
+        reply: Reply,
+    },
+    Polled {
+        index: usize,
+        result: Poll<Result<Exit>>,
+    },
+    /// A coroutine was woken, or a slot may have come free.
+    Woken,
 }
 
-#[derive(Default)]
-struct Planned<'a> {
+struct WakeFlag {
+    is_set: AtomicBool,
+    events: mpsc::Sender<Event>,
+}
+
+impl Wake for WakeFlag {
+    fn wake(self: Arc<Self>) {
+        self.is_set.store(true, Ordering::SeqCst);
+        let _ = self.events.send(Event::Woken);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Waiting,
+    /// The poll holds this many local slots.
+    Polling(usize),
+    /// It has succeeded, for a failure ends the loop.
+    Ended,
+}
+
+struct PlannedJob<'a> {
     node: Node<'a>,
-    coroutine: Option<Coroutine<'a>>,
-    /// How many jobs it still waits for, and which planned jobs wait for it.
-    waits_for: usize,
-    dependents: Vec<usize>,
+    coroutine: Option<Arc<Mutex<Coroutine<'a>>>>,
+    phase: Phase,
+    woken: Arc<WakeFlag>,
+    /// The local slots of its jobs that have ended, which its next poll holds.
+    kept_slots: usize,
+    /// It is zero until the job has asked for a slot.
     expected: Duration,
-    has_succeeded: bool,
+    /// These requests wait for its success.
+    followers: Vec<Reply>,
 }
 
-/// The greatest goes first: jobs of planned jobs that have had their turn, then the longest, then the oldest.
-type Rank = (bool, Duration, Reverse<usize>, Reverse<u64>);
+impl PlannedJob<'_> {
+    fn is_woken(&self) -> bool {
+        self.woken.is_set.load(Ordering::SeqCst)
+    }
+}
 
-#[derive(Default)]
+struct QueuedJob<'a> {
+    index: usize,
+    job: BoundJob<'a>,
+    reply: Reply,
+    /// It stands for [`Node::acquire_slot`], and does nothing.
+    is_slot_request: bool,
+}
+
 struct Queue<'a> {
-    waiting: BTreeMap<Rank, Work<'a>>,
+    slots: Slots,
+    /// In the order of adding.
+    waiting: Vec<QueuedJob<'a>>,
     /// The planned job of each slot in use.
     running: Vec<usize>,
 }
 
 struct Scheduler<'a, 's, 'e, S> {
     scope: &'s Scope<'s, 'e>,
-    sender: mpsc::Sender<Event<'a>>,
+    events: mpsc::Sender<Event>,
     start: S,
-    planned: Vec<Planned<'a>>,
+    after: &'s [Vec<usize>],
+    planned: Vec<PlannedJob<'a>>,
     queues: [Queue<'a>; 2],
-    ready: VecDeque<usize>,
-    unslotted: Vec<usize>,
-    paused: Vec<(Instant, usize)>,
-    queued: u64,
+    memory: Reservations,
+    /// It wakes the loop itself.
+    waker: Waker,
+    recheck: Duration,
 }
 
 /// Runs planned jobs until one fails. Each starts, as `start` says, once those in its `after` have
@@ -73,19 +123,27 @@ pub fn schedule<'a>(
     limits: Limits,
     observer: &mut impl Observer,
 ) -> Result<()> {
-    let mut planned: Vec<Planned> = after.iter().map(|_| Planned::default()).collect();
-    for (index, earlier) in after.iter().enumerate() {
-        planned[index].waits_for = earlier.len();
-        earlier.iter().for_each(|&earlier| planned[earlier].dependents.push(index));
-    }
-    let ready = (0..after.len()).filter(|&index| after[index].is_empty()).collect();
-    let (sender, events) = mpsc::channel();
-    std::thread::scope(|scope| {
-        let (queues, unslotted, paused) = Default::default();
+    let (events, received) = mpsc::channel();
+    let wake_flag = || Arc::new(WakeFlag { is_set: true.into(), events: events.clone() });
+    let new_job = |_| PlannedJob {
+        node: Node::default(),
+        coroutine: None,
+        phase: Phase::Waiting,
+        woken: wake_flag(),
+        kept_slots: 0,
+        expected: Duration::ZERO,
+        followers: Vec::new(),
+    };
+    let (planned, waker) = (after.iter().map(new_job).collect(), Waker::from(wake_flag()));
+    let Limits { local, remote, memory, recheck } = limits;
+    let new_queue =
+        |limit| Queue { slots: Slots::new(limit, waker.clone()), waiting: Vec::new(), running: Vec::new() };
+    let queues = [local, remote].map(new_queue);
+    thread::scope(|scope| {
         let mut scheduler =
-            Scheduler { scope, sender, start, planned, queues, ready, unslotted, paused, queued: 0 };
-        let result = scheduler.run(&events, limits, observer);
-        if scheduler.queues.iter().any(|queue| !queue.running.is_empty()) {
+            Scheduler { scope, events, start, after, planned, queues, memory, waker, recheck };
+        let result = scheduler.run(&received, observer);
+        if !scheduler.running().is_empty() {
             supervisor::stop_children();
         }
         result
@@ -93,170 +151,160 @@ pub fn schedule<'a>(
 }
 
 impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, S> {
-    fn run(
-        &mut self,
-        events: &mpsc::Receiver<Event<'a>>,
-        limits: Limits,
-        observer: &mut impl Observer,
-    ) -> Result<()> {
-        // The jobserver's thread outlives every borrow, so a relay passes its news on.
-        let (token, tokens) = mpsc::channel::<bool>();
-        let (relay, waker) = (self.sender.clone(), token.clone());
-        if limits.has_jobserver() {
-            let pass_on =
-                move || tokens.iter().take_while(|&more| more).for_each(|_| _ = relay.send(Event::Token));
-            std::thread::Builder::new().spawn_scoped(self.scope, pass_on)?;
-        }
-        let wake = move || _ = waker.send(true);
-        let mut slots = [limits.local, limits.remote].map(|limit| Slots::new(limit, wake.clone()));
-        let result = self.serve(events, &mut slots, &limits.memory, observer);
-        let _ = token.send(false);
-        result
-    }
-
-    fn serve(
-        &mut self,
-        events: &mpsc::Receiver<Event<'a>>,
-        slots: &mut [Slots<impl Fn() + Clone + Send + 'static>; 2],
-        memory: &Reservations,
-        observer: &mut impl Observer,
-    ) -> Result<()> {
+    fn run(&mut self, events: &mpsc::Receiver<Event>, observer: &mut impl Observer) -> Result<()> {
         // No slot is given out until the first jobs have all said how long they are.
         let mut is_opening = true;
-        while !self.planned.iter().all(|job| job.has_succeeded) {
-            let now = Instant::now();
-            self.ready.extend(self.paused.extract_if(.., |(until, _)| *until <= now).map(|(_, index)| index));
-            while self.unslotted.len() < MAX_UNSLOTTED
-                && let Some(index) = self.ready.pop_front()
-            {
-                self.unslotted.push(index);
-                self.think(index)?;
+        while self.planned.iter().any(|job| job.phase != Phase::Ended) || !self.running().is_empty() {
+            let unslotted = self.poll_woken()?;
+            is_opening &= unslotted > 0;
+            if !is_opening {
+                self.start_jobs(Lane::Local)?;
+                self.start_jobs(Lane::Cluster)?;
             }
-            is_opening &= !self.unslotted.is_empty();
-            let mut patience =
-                self.paused.iter().map(|(until, _)| *until - now).min().unwrap_or(Duration::MAX);
-            for (lane, slots) in slots.iter_mut().enumerate().filter(|_| !is_opening) {
-                if self.fill(lane, slots, memory)? {
-                    patience = patience.min(POOL_RETRY);
-                }
+            let mut timeout = observer.running(&self.running());
+            if self.queues.iter().any(|queue| !queue.waiting.is_empty()) {
+                timeout = timeout.min(self.recheck);
             }
-            let running: Vec<usize> = self.queues.iter().flat_map(|queue| &queue.running).copied().collect();
-            let Ok(event) = events.recv_timeout(patience.min(observer.running(&running))) else { continue };
+            let Ok(event) = events.recv_timeout(timeout) else { continue };
             supervisor::halt_if_dying();
             match event {
-                Event::Token => {}
-                Event::Worked { index, lane } => self.worked(index, lane)?,
-                Event::Thought { index, coroutine, result } => {
-                    if !remove(&mut self.unslotted, index) {
-                        remove(&mut self.queues[Lane::Local as usize].running, index);
-                    }
-                    let Poll::Ready(exit) = result else {
-                        self.planned[index].coroutine = Some(coroutine);
-                        self.grant(index)?;
-                        continue;
-                    };
+                Event::Woken => {}
+                Event::JobEnded { index, lane, reply } => self.job_ended(index, lane, reply),
+                Event::Polled { index, result: Poll::Pending } => {
+                    self.end_poll(index, Phase::Waiting);
+                    self.accept_requests(index);
+                }
+                Event::Polled { index, result: Poll::Ready(exit) } => {
+                    self.end_poll(index, Phase::Ended);
                     let exit = exit?;
                     observer.ended(index, &exit)?;
                     if !exit.status.success() {
-                        return Ok(());
+                        break;
                     }
-                    self.planned[index].has_succeeded = true;
-                    for later in std::mem::take(&mut self.planned[index].dependents) {
-                        self.planned[later].waits_for -= 1;
-                        self.ready.extend((self.planned[later].waits_for == 0).then_some(later));
-                    }
+                    self.planned[index].followers.drain(..).for_each(|reply| _ = reply.send(()));
                 }
             }
         }
         Ok(())
     }
 
-    /// Starts what the lane has slots for. Returns whether the rest waits for something that sends no event.
-    fn fill(
-        &mut self,
-        lane: usize,
-        slots: &mut Slots<impl Fn() + Clone + Send + 'static>,
-        memory: &Reservations,
-    ) -> Result<bool> {
-        let queue = &mut self.queues[lane];
-        let allowed = slots.adjust(queue.running.len() + queue.waiting.len());
-        while queue.running.len() < allowed
-            && let Some(next) = queue.waiting.last_entry()
-        {
-            let Some(reserved) = memory.try_reserve(next.get().memory) else { return Ok(true) };
-            let ((.., Reverse(index), _), Work { lane, run, .. }) = next.remove_entry();
-            let sender = self.sender.clone();
-            std::thread::Builder::new().spawn_scoped(self.scope, move || {
-                // The planned job finds that the outcome is missing.
-                let _ = catch_unwind(AssertUnwindSafe(run));
-                drop(reserved);
-                let _ = sender.send(Event::Worked { index, lane });
-            })?;
-            queue.running.push(index);
-        }
-        Ok(slots.is_shared() && !queue.waiting.is_empty())
+    fn running(&self) -> Vec<usize> {
+        self.queues.iter().flat_map(|queue| &queue.running).copied().collect()
     }
 
-    fn worked(&mut self, index: usize, lane: Lane) -> Result<()> {
-        self.planned[index].waits_for -= 1;
-        let is_last = self.planned[index].waits_for == 0;
-        if is_last && lane == Lane::Local {
-            // It keeps the slot while it thinks, so that its next job is not overtaken.
-            return self.think(index);
+    /// Polls the coroutines that can go on. Returns how many are being polled with no slot.
+    fn poll_woken(&mut self) -> Result<usize> {
+        let mut unslotted = self.planned.iter().filter(|job| job.phase == Phase::Polling(0)).count();
+        for index in 0..self.planned.len() {
+            let job = &self.planned[index];
+            let has_inputs = || self.after[index].iter().all(|&i| self.planned[i].phase == Phase::Ended);
+            let has_room = job.kept_slots > 0 || unslotted < MAX_UNSLOTTED;
+            if job.phase == Phase::Waiting && job.is_woken() && has_room && has_inputs() {
+                unslotted += usize::from(job.kept_slots == 0);
+                self.poll(index)?;
+            }
         }
-        remove(&mut self.queues[lane as usize].running, index);
-        self.ready.extend(is_last.then_some(index));
-        Ok(())
+        Ok(unslotted)
     }
 
-    /// Lets a planned job go on, up to its next request or its end.
-    fn think(&mut self, index: usize) -> Result<()> {
+    /// Lets a coroutine go on, up to its next wait or its end.
+    fn poll(&mut self, index: usize) -> Result<()> {
         let job = &mut self.planned[index];
-        let mut coroutine = job.coroutine.take().unwrap_or_else(|| (self.start)(index, job.node.clone()));
-        let sender = self.sender.clone();
-        std::thread::Builder::new().spawn_scoped(self.scope, move || {
-            let poll = AssertUnwindSafe(|| coroutine.as_mut().poll(&mut Context::from_waker(Waker::noop())));
+        job.phase = Phase::Polling(std::mem::take(&mut job.kept_slots));
+        job.woken.is_set.store(false, Ordering::SeqCst);
+        let start = || Arc::new(Mutex::new((self.start)(index, job.node.clone())));
+        let coroutine = job.coroutine.get_or_insert_with(start).clone();
+        let (waker, events) = (Waker::from(job.woken.clone()), self.events.clone());
+        thread::Builder::new().spawn_scoped(self.scope, move || {
+            let mut coroutine = coroutine.lock().unwrap_or_else(PoisonError::into_inner);
+            let poll = AssertUnwindSafe(|| coroutine.as_mut().poll(&mut Context::from_waker(&waker)));
             let result = catch_unwind(poll).unwrap_or(Poll::Ready(Err(anyhow!("internal error in a job"))));
-            let _ = sender.send(Event::Thought { index, coroutine, result });
+            let _ = events.send(Event::Polled { index, result });
         })?;
         Ok(())
     }
 
-    fn grant(&mut self, index: usize) -> Result<()> {
+    fn end_poll(&mut self, index: usize, next: Phase) {
         let job = &mut self.planned[index];
-        let (has_had_turn, jobs) = match job.node.take_request() {
-            Some(Request::Jobs(jobs)) => (!job.expected.is_zero(), jobs),
-            Some(Request::Turn(expected)) => {
-                job.expected = expected;
-                (false, vec![Work { lane: Lane::Local, memory: 0, run: Box::new(|| {}) }])
-            }
-            Some(Request::After(other)) => {
-                if self.planned[other].has_succeeded {
-                    self.ready.push_back(index);
-                } else {
-                    self.planned[index].waits_for = 1;
-                    self.planned[other].dependents.push(index);
+        let Phase::Polling(mut freed) = std::mem::replace(&mut job.phase, next) else { return };
+        if next == Phase::Ended || !job.is_woken() {
+            freed += std::mem::take(&mut job.kept_slots);
+        }
+        (0..freed).for_each(|_| self.free_slot(index, Lane::Local));
+    }
+
+    fn accept_requests(&mut self, index: usize) {
+        for (request, reply) in self.planned[index].node.take_requests() {
+            let (job, is_slot_request) = match request {
+                Request::Run(job) => (job, false),
+                Request::Slot(expected) => {
+                    self.planned[index].expected = expected;
+                    (BoundJob { lane: Lane::Local, memory: 0, run: Box::new(|| {}) }, true)
                 }
-                return Ok(());
-            }
-            Some(Request::Pause(time)) => {
-                self.paused.push((Instant::now() + time, index));
-                return Ok(());
-            }
-            None => bail!("internal error: a job waits for nothing"),
+                Request::After(other) => {
+                    match &mut self.planned[other] {
+                        PlannedJob { phase: Phase::Ended, .. } => _ = reply.send(()),
+                        other => other.followers.push(reply),
+                    }
+                    continue;
+                }
+            };
+            self.queues[job.lane as usize].waiting.push(QueuedJob { index, job, reply, is_slot_request });
+        }
+    }
+
+    /// Starts what the lane has slots and memory for.
+    fn start_jobs(&mut self, lane: Lane) -> Result<()> {
+        let queue = &mut self.queues[lane as usize];
+        queue.waiting.retain(|queued| !queued.reply.is_canceled());
+        let allowed = queue.slots.adjust(queue.running.len() + queue.waiting.len());
+        // First go the jobs of planned jobs that have had a slot, then the longest, then the oldest.
+        let rank = |queued: &QueuedJob| {
+            let expected = self.planned[queued.index].expected;
+            (queued.is_slot_request || expected.is_zero(), Reverse(expected), queued.index)
         };
-        job.waits_for = jobs.len();
-        for work in jobs {
-            self.queued += 1;
-            let rank = (has_had_turn, job.expected, Reverse(index), Reverse(self.queued));
-            self.queues[work.lane as usize].waiting.insert(rank, work);
+        while queue.running.len() < allowed
+            && let Some(next) = (0..queue.waiting.len()).min_by_key(|&at| rank(&queue.waiting[at]))
+        {
+            let reserved = match self.memory.try_reserve(queue.waiting[next].job.memory, &self.waker) {
+                Ok(reserved) => reserved,
+                Err(Busy) => break,
+            };
+            let QueuedJob { index, job, reply, .. } = queue.waiting.remove(next);
+            let events = self.events.clone();
+            thread::Builder::new().spawn_scoped(self.scope, move || {
+                // After a panic, the coroutine finds that the outcome is missing.
+                let _ = catch_unwind(AssertUnwindSafe(job.run));
+                drop(reserved);
+                let _ = events.send(Event::JobEnded { index, lane, reply });
+            })?;
+            queue.running.push(index);
         }
         Ok(())
     }
-}
 
-fn remove(list: &mut Vec<usize>, index: usize) -> bool {
-    list.iter().position(|&other| other == index).map(|at| list.remove(at)).is_some()
+    /// The reply is sent from here, not from the job's thread, so that the poll it causes finds the slot.
+    fn job_ended(&mut self, index: usize, lane: Lane, reply: Reply) {
+        let _ = reply.send(());
+        let job = &mut self.planned[index];
+        let will_decide = match job.phase {
+            Phase::Waiting => job.is_woken(),
+            Phase::Polling(_) => true,
+            Phase::Ended => false,
+        };
+        if lane == Lane::Local && will_decide {
+            job.kept_slots += 1;
+        } else {
+            self.free_slot(index, lane);
+        }
+    }
+
+    fn free_slot(&mut self, index: usize, lane: Lane) {
+        let running = &mut self.queues[lane as usize].running;
+        if let Some(at) = running.iter().position(|&other| other == index) {
+            running.remove(at);
+        }
+    }
 }
 
 #[cfg(test)]

@@ -1,16 +1,17 @@
 //! How many jobs may run at once: a number, make's jobserver, or the user's pool.
 
-use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 use std::time::Duration;
 
 use super::memory::{self, Reservations};
-use super::pool::Pool;
+use super::pool::{Busy, Lease, Pool};
 use crate::sys::env::Env;
 use crate::sys::process::supervisor;
 
-/// No event says that another process gave a slot back, or that memory came free.
-pub const POOL_RETRY: Duration = Duration::from_millis(20);
+/// No event says that memory came free, so jobs that wait are looked at again this often. That also gets
+/// them past a pool whose watcher has no inotify instance or was stopped by SIGSTOP.
+const RECHECK: Duration = Duration::from_secs(1);
 
 pub enum Jobserver {
     None,
@@ -57,6 +58,7 @@ pub struct Limits {
     pub local: Limit,
     pub remote: Limit,
     pub memory: Reservations,
+    pub recheck: Duration,
 }
 
 impl Limits {
@@ -64,7 +66,12 @@ impl Limits {
     pub fn choose(asked: Option<usize>, remote: Option<usize>, jobserver: Jobserver, env: &Env) -> Self {
         let memory = Reservations::open(env);
         let Some(count) = remote else {
-            return Self { local: Limit::choose(asked, jobserver, env), remote: Limit::Fixed(1), memory };
+            return Self {
+                local: Limit::choose(asked, jobserver, env),
+                remote: Limit::Fixed(1),
+                memory,
+                recheck: RECHECK,
+            };
         };
         // Make's -j is then sized for the cluster, and would swamp this machine if the cluster failed.
         let of_cores = || Pool::open(env, 0, cores()).map(|pool| Limit::Shared { pool, is_strict: true });
@@ -72,11 +79,8 @@ impl Limits {
             local: asked.map(Limit::Fixed).or_else(of_cores).unwrap_or(Limit::Fixed(1)),
             remote: Pool::open(env, REMOTE_POOL, count).map_or(Limit::Fixed(count), Limit::Remote),
             memory,
+            recheck: RECHECK,
         }
-    }
-
-    pub(super) fn has_jobserver(&self) -> bool {
-        matches!(self.local, Limit::Make(_))
     }
 }
 
@@ -123,17 +127,18 @@ fn lock(borrowed: &Mutex<Borrowed>) -> MutexGuard<'_, Borrowed> {
     borrowed.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub struct Slots<W> {
+/// The slots that this process has of one limit.
+pub struct Slots {
     limit: Limit,
-    /// Tells the scheduler that a token came.
-    wake: W,
+    /// It tells the scheduler that a token came, or that a slot of the pool is free.
+    waker: Waker,
     borrowed: Arc<Mutex<Borrowed>>,
-    held: Vec<File>,
+    held: Vec<Lease>,
 }
 
-impl<W: Fn() + Clone + Send + 'static> Slots<W> {
-    pub fn new(limit: Limit, wake: W) -> Self {
-        Self { limit, wake, borrowed: Arc::default(), held: Vec::new() }
+impl Slots {
+    pub fn new(limit: Limit, waker: Waker) -> Self {
+        Self { limit, waker, borrowed: Arc::default(), held: Vec::new() }
     }
 
     /// Takes or gives back slots for `wanted` jobs, the running ones among them. Returns how many may run.
@@ -147,20 +152,15 @@ impl<W: Fn() + Clone + Send + 'static> Slots<W> {
                 while self.held.len() < wanted {
                     let affordable =
                         if is_remote || self.held.is_empty() { u64::MAX } else { memory::affordable_jobs() };
-                    match pool.try_take(1, affordable) {
+                    match pool.acquire(1, affordable, &self.waker) {
                         Ok(Some(slot)) => self.held.push(slot),
-                        Ok(None) => break,
-                        Err(_) => return self.held.len().max(1),
+                        Ok(None) => return self.held.len().max(1),
+                        Err(Busy) => break,
                     }
                 }
                 self.held.len().max(usize::from(matches!(self.limit, Limit::Shared { is_strict: false, .. })))
             }
         }
-    }
-
-    /// Whether other processes hold slots too, and give them back unannounced.
-    pub fn is_shared(&self) -> bool {
-        matches!(self.limit, Limit::Shared { .. } | Limit::Remote(_))
     }
 
     fn borrow(&self, client: &jobserver::Client, wanted: usize) -> usize {
@@ -179,14 +179,14 @@ impl<W: Fn() + Clone + Send + 'static> Slots<W> {
     }
 
     fn start_helper(&self, client: &jobserver::Client) {
-        let (borrowed, wake) = (self.borrowed.clone(), self.wake.clone());
+        let (borrowed, waker) = (self.borrowed.clone(), self.waker.clone());
         let helper = client.clone().into_helper_thread(move |token| {
             // After a failure the request stays counted, so that it is not made again and again.
             if let Ok(token) = token {
                 let mut borrowed = lock(&borrowed);
                 borrowed.requested -= 1;
                 borrowed.tokens.push(token);
-                wake();
+                waker.wake_by_ref();
             }
         });
         lock(&self.borrowed).helper = helper.ok();

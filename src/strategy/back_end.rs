@@ -168,7 +168,7 @@ impl Unit<'_> {
     ) -> Result<Option<Compiled>> {
         let (clang, run) = (&self.clang, &self.clang.run);
         // What is left is short, so longer jobs go first and this one fills a gap at the end.
-        run.node.turn(WORTH_SKIPPING).await;
+        run.node.acquire_slot(WORTH_SKIPPING).await;
         let Some(unit) = clang.preprocess(clang.lists_system_headers(), Vec::new()).await? else {
             return Ok(None);
         };

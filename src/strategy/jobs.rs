@@ -134,7 +134,7 @@ impl<'a> Run<'a> {
 
     pub async fn turn(&self, expected: Duration) {
         self.story().expected = expected;
-        self.node.turn(expected).await;
+        self.node.acquire_slot(expected).await;
         self.announce();
     }
 

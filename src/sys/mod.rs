@@ -1,5 +1,6 @@
-//! The operating system: processes, files and the environment.
+//! The operating system: processes, files, locks and the environment.
 
 pub mod disk;
 pub mod env;
+pub mod lock;
 pub mod process;

@@ -12,7 +12,7 @@ use super::opening::Candidate;
 use super::sightings::{Sighting, Sightings};
 use super::{Choosing, Reused, precompiled_key};
 use crate::cache::{ActionKey, Kind, Store};
-use crate::run::{Pool, cores};
+use crate::run::{Lease, Pool, cores};
 use crate::trace::CauseKind;
 
 /// One compile runs the preprocessor on no more candidates than this.
@@ -56,7 +56,7 @@ fn drop_refused(open: &mut Vec<(&Candidate, Found)>, reasons: &mut Vec<String>) 
 
 impl Choosing<'_, '_> {
     /// The precompiled header to use, if any; and a lock to hold while the headers are parsed without.
-    pub async fn choose(&self) -> Result<(Option<Arc<Reused>>, Option<File>)> {
+    pub async fn choose(&self) -> Result<(Option<Arc<Reused>>, Option<Lease>)> {
         let (run, started) = (&self.unit.clang.run, Instant::now());
         // While one job precompiles, half of the cores go on with plain compiles, and other jobs wait.
         let parsers = Pool::in_file(self.unit.cache.local.root.join("parsers"), cores().div_ceil(2));
@@ -83,7 +83,7 @@ impl Choosing<'_, '_> {
             // This line's other jobs may have headers of their own to precompile meanwhile.
             run.node.pause(if has_let_others_go { 5 * POLL } else { POLL }).await;
             let expected = run.story().expected;
-            run.node.turn(expected).await;
+            run.node.acquire_slot(expected).await;
             has_let_others_go = true;
         };
         run.fall_back(CauseKind::NoHeaderReuse, why);

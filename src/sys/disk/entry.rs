@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -61,7 +61,11 @@ fn untrusted(path: &Path) -> io::Error {
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    decode(path.file_name()?, path.is_file().then(|| File::open(path).ok())??)
+    // Opening a FIFO would block.
+    if !path.is_file() {
+        return None;
+    }
+    decode(path.file_name()?, File::open(path).ok()?)
 }
 
 pub fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
@@ -76,7 +80,10 @@ pub fn decode<T: DeserializeOwned>(name: &OsStr, record: impl Read) -> Option<T>
     let mut bytes = Vec::with_capacity(64 << 10);
     record.take(MAX_RECORD_SIZE).read_to_end(&mut bytes).ok()?;
     let (stored, payload) = bytes.split_first_chunk::<32>()?;
-    (*stored == checksum(name, payload)).then(|| postcard::from_bytes(payload).ok())?
+    if *stored != checksum(name, payload) {
+        return None;
+    }
+    postcard::from_bytes(payload).ok()
 }
 
 pub fn encode(name: &OsStr, value: &impl Serialize) -> io::Result<Vec<u8>> {
@@ -86,12 +93,8 @@ pub fn encode(name: &OsStr, value: &impl Serialize) -> io::Result<Vec<u8>> {
 
 /// Replaces the bytes of a small file that many processes change, under a lock.
 pub fn update(path: &Path, change: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<()> {
-    let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
     // The holder may have been stopped with Ctrl-Z, so the wait is bounded.
-    let is_locked = |_| file.try_lock().is_ok() || (std::thread::sleep(Duration::from_millis(1)), false).1;
-    if !(0..2000).any(is_locked) {
-        return Err(io::ErrorKind::TimedOut.into());
-    }
+    let file = crate::sys::lock::open_locked(path, Duration::from_secs(2))?;
     let mut old = Vec::new();
     (&file).take(MAX_RECORD_SIZE).read_to_end(&mut old)?;
     // In place: a rename would have the file system write it out at once.

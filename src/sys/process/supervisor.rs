@@ -1,18 +1,18 @@
-//! Owns whatever must not outlive this process: children, temporary files and borrowed job slots.
+//! Owns whatever must not outlive this process: children, temporary files, claims and job slots.
 //!
 //! Children run in a process group of their own, so that one signal reaches the linkers and
 //! compilers that they start in turn. The watchdog leads that group.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError, TryLockError};
-use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -25,6 +25,9 @@ struct State {
     accepts_children: bool,
     temporary: Vec<PathBuf>,
     releases: Vec<Box<dyn FnOnce() + Send>>,
+    /// What [`hold_while_running`] took, by a number that is never used again.
+    held: BTreeMap<u64, Box<dyn Send>>,
+    last_held: u64,
 }
 
 static STATE: Mutex<State> = Mutex::new(State {
@@ -33,6 +36,8 @@ static STATE: Mutex<State> = Mutex::new(State {
     accepts_children: true,
     temporary: Vec::new(),
     releases: Vec::new(),
+    held: BTreeMap::new(),
+    last_held: 0,
 });
 static CHILD_ENDED: Condvar = Condvar::new();
 /// Held for good once a fatal signal is being handled.
@@ -40,8 +45,6 @@ static DYING: Mutex<()> = Mutex::new(());
 /// Set in the signal handler itself. A signal to our group also hits a child that has not left it yet,
 /// whose death may be seen before the signal thread wakes.
 static SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-/// The children's process group, for when the state cannot be had.
-static GROUP: AtomicI32 = AtomicI32::new(0);
 const FATAL: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
 fn state() -> MutexGuard<'static, State> {
@@ -95,6 +98,27 @@ pub fn at_end(release: impl FnOnce() + Send + 'static) {
     watched_state().releases.push(Box::new(release));
 }
 
+/// A handle on what [`hold_while_running`] took. Dropping the handle drops that.
+pub struct Held(u64);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        state().held.remove(&self.0);
+    }
+}
+
+/// Holds what `take` gives, but drops it early if this process ends or is stopped by Ctrl-Z.
+pub fn hold_while_running<T: Send + 'static>(
+    take: impl FnOnce() -> io::Result<Option<T>>,
+) -> io::Result<Option<Held>> {
+    let mut state = watched_state();
+    let Some(taken) = take()? else { return Ok(None) };
+    state.last_held += 1;
+    let number = state.last_held;
+    state.held.insert(number, Box::new(taken));
+    Ok(Some(Held(number)))
+}
+
 /// Ends all children, and starts no more.
 pub fn stop_children() {
     let mut state = state();
@@ -136,7 +160,7 @@ impl State {
     fn start_watchdog(&mut self) -> io::Result<()> {
         // The program of the unit tests is no hipdrv.
         if self.watchdog.is_none() && !cfg!(test) {
-            GROUP.store(self.watchdog.insert(watchdog::start()?).id() as i32, Ordering::SeqCst);
+            self.watchdog = Some(watchdog::start()?);
         }
         Ok(())
     }
@@ -158,10 +182,10 @@ impl State {
     }
 
     fn clean_up(&mut self) {
+        self.held.clear();
         self.releases.drain(..).for_each(|release| release());
         self.temporary.drain(..).for_each(|path| watchdog::remove(&path));
         if let Some(mut watchdog) = self.watchdog.take() {
-            GROUP.store(0, Ordering::SeqCst);
             let _ = watchdog.kill().and_then(|()| watchdog.wait());
         }
     }
@@ -193,8 +217,9 @@ fn handle(signal: i32) {
     match signal {
         SIGCONT => state().signal(Signal::CONT),
         SIGTSTP => {
-            // Holding the state keeps a child from starting between the two stops.
-            let state = state_after_stop_signal();
+            // Holding the state keeps a child from starting, and a claim from being taken, before the stop.
+            let mut state = state_after_stop_signal();
+            state.held.clear();
             state.signal(Signal::TSTP);
             let _ = emulate_default_handler(signal);
         }
@@ -205,16 +230,34 @@ fn handle(signal: i32) {
 }
 
 /// The signal may have stopped a child before its `exec`, which [`spawn`] waits for with the state held.
+/// So children that stop are resumed until the state is had.
 fn state_after_stop_signal() -> MutexGuard<'static, State> {
-    loop {
-        match STATE.try_lock() {
-            Ok(state) => return state,
-            Err(TryLockError::Poisoned(state)) => return state.into_inner(),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+    static RESUMES: Mutex<bool> = Mutex::new(false);
+    let resumes = || RESUMES.lock().unwrap_or_else(PoisonError::into_inner);
+    if !matches!(STATE.try_lock(), Err(TryLockError::WouldBlock)) {
+        return state();
+    }
+    *resumes() = true;
+    let _ = std::thread::Builder::new().spawn(move || {
+        while let Some(child) = next_stopped_child()
+            && let resumes = resumes()
+            && *resumes
+        {
+            let _ = kill_process(child, Signal::CONT);
         }
-        if let Some(group) = Pid::from_raw(GROUP.load(Ordering::SeqCst)) {
-            let _ = kill_process_group(group, Signal::CONT);
-        }
+    });
+    let state = state();
+    *resumes() = false;
+    state
+}
+
+/// Waits for a child to stop, and reaps none. Returns `None` if there is no child.
+fn next_stopped_child() -> Option<Pid> {
+    // SAFETY: `siginfo_t` is plain numbers, and `waitid` writes only to it.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &mut info, libc::WSTOPPED);
+        Pid::from_raw(info.si_pid())
     }
 }
 
