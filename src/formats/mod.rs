@@ -31,6 +31,7 @@ pub mod retarget;
 #[cfg(test)]
 pub mod samples;
 pub mod scan;
+pub mod symbol_contents;
 pub mod symbols;
 pub mod unit_id;
 

@@ -35,6 +35,13 @@ impl<'a> Reader<'a> {
         self.try_value().ok_or_else(|| self.malformed("it ends too early"))
     }
 
+    /// Passes over one value, and returns its bytes.
+    pub fn encoded(&mut self) -> Result<&'a [u8], FormatError> {
+        let before = self.rest;
+        self.value()?;
+        Ok(&before[..before.len() - self.rest.len()])
+    }
+
     pub fn text(&mut self) -> Result<Option<&'a str>, FormatError> {
         Ok(if let Token::Text(bytes) = self.value()? { str::from_utf8(bytes).ok() } else { None })
     }
