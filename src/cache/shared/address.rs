@@ -31,22 +31,30 @@ pub enum Address {
 
 impl Address {
     pub fn read(env: &Env) -> Result<Option<Self>> {
-        let Some(text) = env.text("HIPDRV_CACHE_URL") else { return Ok(None) };
-        let url = Url::parse(&text).with_context(|| format!("HIPDRV_CACHE_URL is no URL\n  {FORMS}"))?;
+        env.text("HIPDRV_CACHE_URL").map(|text| Self::parse(&text, env)).transpose()
+    }
+
+    fn parse(text: &str, env: &Env) -> Result<Self> {
+        let url = Url::parse(text).with_context(|| format!("HIPDRV_CACHE_URL is no URL\n  {FORMS}"))?;
         ensure!(
             url.query().or(url.fragment()).is_none() && !url.path().contains('|'),
             "HIPDRV_CACHE_URL has a ?, # or |, and takes no attributes\n  {FORMS}"
         );
+        ensure!(
+            url.scheme() == "file" || !may_hold_password_in_path(text, &url),
+            "HIPDRV_CACHE_URL has an @ after a slash, so it is not clear where its host starts\n  \
+             help: in a password write / as %2F and \\ as %5C; in a path write @ as %40"
+        );
         let folder =
             || url.to_file_path().ok().filter(|_| text.get(5..).is_some_and(|rest| rest.starts_with('/')));
-        Ok(Some(match url.scheme() {
+        Ok(match url.scheme() {
             "file" => Self::Folder(
                 folder().with_context(|| format!("HIPDRV_CACHE_URL has no absolute path\n  {FORMS}"))?,
             ),
             "http" | "https" => Self::http(url, env)?,
             "s3" => Self::s3(&url, env)?,
             _ => bail!("HIPDRV_CACHE_URL names a kind of store that hipdrv does not know\n  {FORMS}"),
-        }))
+        })
     }
 
     fn http(mut base: Url, env: &Env) -> Result<Self> {
@@ -69,8 +77,9 @@ impl Address {
         // Amazon's certificate does not cover a bucket with a dot in its name.
         let style = if own.is_some() || name.contains('.') { UrlStyle::Path } else { UrlStyle::VirtualHost };
         let endpoint = own.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
-        let endpoint = Url::parse(&format!("{}/", endpoint.trim_end_matches('/'))).ok();
-        let bucket = endpoint
+        let parsed = Url::parse(&format!("{}/", endpoint.trim_end_matches('/'))).ok();
+        let bucket = parsed
+            .filter(|url| !may_hold_password_in_path(&endpoint, url))
             .and_then(|endpoint| Bucket::new(endpoint, style, name.to_owned(), region).ok())
             .context(
                 "the AWS_ variables give no address for the bucket\n  \
@@ -118,6 +127,16 @@ impl Address {
     }
 }
 
+/// A slash ends the host. So `https://ci:12/secret@host` parses as the host `ci`, the port 12, and a path
+/// that holds the password, which would be shown and sent to that host.
+fn may_hold_password_in_path(text: &str, url: &Url) -> bool {
+    let before_host = text.rsplit_once('@').map_or("", |(before, _)| before);
+    let after_scheme = before_host.split_once(':').map_or("", |(_, rest)| rest);
+    // The parser drops `NAME/..` from a path, so the text decides where the path starts.
+    let has_slash = after_scheme.trim_start_matches(['/', '\\']).contains(['/', '\\']);
+    after_scheme.contains(':') && (has_slash || url.path().contains('@'))
+}
+
 fn token(env: &Env) -> Result<Option<String>> {
     let token = match (env.text("HIPDRV_CACHE_TOKEN"), env.path("HIPDRV_CACHE_TOKEN_FILE")) {
         (Some(token), _) => token,
@@ -132,4 +151,39 @@ fn token(env: &Env) -> Result<Option<String>> {
          help: give the token alone, without 'Bearer'"
     );
     Ok(Some(token.trim().to_owned()).filter(|token| !token.is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(url: &str) -> Result<Address> {
+        Address::parse(url, &Env::default())
+    }
+
+    #[test]
+    fn no_password_is_shown_or_taken_for_a_host() {
+        let pieces =
+            ["SECRET", "12", "/", "/..", "\\", "@", ":", "?", "#", "|", "%", "%2F", " ", "\t", "[", "é"];
+        let mut rng = fastrand::Rng::with_seed(19);
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let password: String = (0..rng.usize(1..6)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+            let start = rng.choice(["https://ci", "http://", "s3://ci", "ftp://ci", "http:ci"]).unwrap();
+            match read(&format!("{start}:{password}@host/c")) {
+                Ok(address) => {
+                    assert!(address.shown().ends_with("://host/c/"), "{password:?}: {}", address.shown());
+                    accepted += 1;
+                }
+                Err(error) => assert!(!format!("{error:#}").contains("SECRET"), "{password:?}"),
+            }
+        }
+        assert!(accepted > 1000);
+    }
+
+    #[test]
+    fn a_path_may_have_an_at_sign_where_no_password_can_be_meant() {
+        assert_eq!(read("https://host/a@b").unwrap().shown(), "https://host/a@b/");
+        assert_eq!(read("https://host:8/a%40b").unwrap().shown(), "https://host:8/a%40b/");
+    }
 }

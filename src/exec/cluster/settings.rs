@@ -37,6 +37,10 @@ impl Settings {
             .filter(|words| words.iter().all(|word| word.starts_with("--") && word != "--"))
             .context("HIPDRV_REMOTE_OPTIONS is no list of options\n  help: write each as --NAME=VALUE, and close every quote")?;
         ensure!(
+            !options.iter().any(|word| word.split_once("://").is_some_and(|(_, rest)| rest.contains('@'))),
+            "an address in HIPDRV_REMOTE_OPTIONS holds a user or a password\n  help: to give a token, use --access-token=FILE"
+        );
+        ensure!(
             token_files(&options).all(Path::is_file),
             "--access-token= in HIPDRV_REMOTE_OPTIONS names no file\n  help: put the token in a file, and give that file's path"
         );
