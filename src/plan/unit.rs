@@ -156,7 +156,10 @@ impl<'a> Planner<'a> {
     }
 
     pub fn code_objects(&mut self, unit: &Unit) -> Result<Vec<FileId>> {
-        let unit = &unit.with_id(self.stand_in_id());
+        // The HIP runtime gives each fat binary's code object an HSA executable of its own. A program that
+        // loads code objects itself may put several in one, where no two can define the same symbol.
+        let stand_in = self.stand_in_id().filter(|_| self.invocation.sides != Sides::Device);
+        let unit = &unit.with_id(stand_in);
         let objects: Vec<FileId> = self.request.gpus.iter().map(|gpu| self.linkable(unit, gpu)).collect();
         let objects = self.unpacked(unit, objects)?;
         let mut linked = Vec::new();

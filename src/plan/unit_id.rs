@@ -2,8 +2,9 @@
 //! source, the output and every option that changes code. It leaves out the GPUs, so that adding one
 //! reuses the other jobs.
 //!
-//! Without `-fgpu-rdc`, only the names of two host symbols need it. The compiles then get a stand-in,
-//! so that their results serve any output in any folder, and the embed step writes the real id.
+//! In a host object without `-fgpu-rdc`, only the names of two host symbols need it. Its compiles get a
+//! stand-in, so that their results serve any output in any folder, and the embed step writes the
+//! real id.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;

@@ -69,3 +69,17 @@ fn an_edit_keeps_the_id_and_another_folder_does_not() {
         assert_eq!(before, of("x"));
     }
 }
+
+/// The HSA loader refuses two code objects in one executable if they define the same symbol.
+#[test]
+fn code_objects_that_a_program_loads_itself_each_have_their_own() {
+    for major in [21, 23] {
+        let (project, _rocm) = Project::with_fake_rocm(major);
+        project.write("other.hip", KERNEL);
+        for form in ["--genco", "--cuda-device-only", "--cuda-device-only --no-gpu-bundle-output"] {
+            let lines = ["k.hip -o a.co", "k.hip -o b.co", "k.hip -o a.co -DN", "other.hip -o a.co"];
+            let ids = lines.map(|line| id(&project, "", &format!("--offload-arch=gfx906 {form} {line}")));
+            assert_eq!(BTreeSet::from(ids).len(), lines.len(), "{form}");
+        }
+    }
+}
