@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap_lex::OsStrExt as _;
 
 use super::Gpu;
-use super::table::{Effect, Id, Route};
+use super::table::{Effect, Id, Route, is_plugin_word};
 use crate::text::{as_operand, concat_os};
 
 pub const QUIET_START: &str = "--start-no-unused-arguments";
@@ -293,8 +293,11 @@ impl<'a> Options<'a> {
     }
 
     pub fn loads_plugin(&self) -> bool {
-        let loads = |opt: &Opt| opt.value == "-load" || opt.value.starts_with("-fpass-plugin=");
-        self.has(Id::Plugin) || self.has(Id::PassPlugin) || self.named(Id::Xclang).any(loads)
+        self.iter().any(|opt| match opt.effect {
+            Effect::Plugin => true,
+            Effect::Inner => opt.value.split(",").any(is_plugin_word),
+            _ => false,
+        })
     }
 }
 

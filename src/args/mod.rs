@@ -19,4 +19,4 @@ pub use gpus::{Gpu, Wanted, finish_gpus, wanted_gpus};
 pub use invocation::{Invocation, Phase, SaveTemps, Sides, reason_for_clang};
 pub use line::{Input, Item, Language, Line, Opt, Options, QUIET_END, QUIET_START, Scope, merge_quiet};
 pub use precompiled::include_precompiled_headers;
-pub use table::{Effect, Id, Route};
+pub use table::{Effect, Id, Route, is_plugin_word};

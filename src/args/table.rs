@@ -53,6 +53,8 @@ pub enum Effect {
     SideOutput,
     /// It makes clang read files that no depfile lists.
     HiddenInput,
+    /// It loads a plugin, which can read any file.
+    Plugin,
     /// Its value is an option of another tool.
     Inner,
     Unknown,
@@ -220,8 +222,8 @@ table! {
         NoWave64 "-mno-wavefrontsize64", TgSplit "-mtgsplit", NoTgSplit "-mno-tgsplit",
         PreciseMemory "-mamdgpu-precise-memory-op", NoPreciseMemory "-mno-amdgpu-precise-memory-op"], ""),
 
-    row(Joined, Clang, File, [Plugin "-fplugin=", PassPlugin "-fpass-plugin=",
-        SampleProfile "-fprofile-sample-use="],
+    row(Joined, Clang, Plugin, [], "-fplugin= -fpass-plugin= --hipspv-pass-plugin="),
+    row(Joined, Clang, File, [SampleProfile "-fprofile-sample-use="],
         "-fprofile-use= -fprofile-instr-use= -fauto-profile=>-fprofile-sample-use= -fprofile-list= \
         -fprofile-remapping-file= -fsanitize-ignorelist= -fsanitize-blacklist= \
         -fsanitize-system-ignorelist= -fsanitize-coverage-allowlist= -fsanitize-coverage-ignorelist= \
@@ -331,6 +333,14 @@ pub fn find(word: &OsStr) -> Option<Spelling> {
     })
 }
 
+/// Whether a word makes clang's front end, LLVM or lld load a plugin.
+pub fn is_plugin_word(word: &OsStr) -> bool {
+    let word = word.to_string_lossy();
+    let mut names = word.split('=').map(|name| name.trim_start_matches('-'));
+    let name = names.find(|name| !["plugin-opt", "mllvm"].contains(name)).unwrap_or_default();
+    word.starts_with('-') && ["load", "load-pass-plugin", "fpass-plugin", "plugin"].contains(&name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -352,6 +362,15 @@ mod tests {
             assert_eq!(original.name, alias.name);
             assert_eq!((original.row.route, original.row.effect), (alias.row.route, alias.row.effect));
         }
+    }
+
+    #[test]
+    fn a_plugin_is_seen_in_each_spelling() {
+        let loading = "-load --load=p.so -fpass-plugin=p.so --load-pass-plugin -load-pass-plugin=p.so \
+            -plugin-opt=-load=p.so --plugin-opt=-load=p.so -mllvm=-load=p.so";
+        assert!(loading.split(' ').all(|word| is_plugin_word(word.as_ref())));
+        let others = ["load", "-amdgpu-load-store-vectorizer=0", "-plugin-opt=O3", "-Dload=1"];
+        assert!(!others.iter().any(|word| is_plugin_word(word.as_ref())));
     }
 
     #[test]

@@ -98,6 +98,7 @@ impl<'a> Planner<'a> {
         let reasons = [
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
             (self.options.has(Id::Verbose), Bypass::Verbose),
+            (added.iter().any(|word| crate::args::is_plugin_word(word)), Bypass::Plugin),
             (writes_reports, Bypass::SideOutput),
             (generates_code && words.iter().any(|word| word.contains("-profile")), Bypass::HiddenInput),
             (added.iter().any(|word| !word.starts_with("-") || word.starts_with("-l")), Bypass::HiddenInput),
@@ -211,9 +212,8 @@ fn may_shape_link(opt: &Opt) -> bool {
     let is_family = ["-f", "-g", "-m", "-O", "-Rpass"].iter().any(|start| word.starts_with(start));
     let is_plain =
         matches!(opt.effect, Effect::Text | Effect::Unknown | Effect::File) && opt.route == Route::Clang;
-    let is_left_out = opt.names_own_folder()
-        || opt.words.len() > 1
-        || matches!(opt.id, Id::Plugin | Id::PassPlugin | Id::SplitDwarf | Id::RandomSeed);
+    let is_left_out =
+        opt.names_own_folder() || opt.words.len() > 1 || matches!(opt.id, Id::SplitDwarf | Id::RandomSeed);
     is_family && is_plain && !is_left_out || matches!(opt.id, Id::LtoPartitions)
 }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap_lex::OsStrExt as _;
 
 use super::Request;
-use crate::args::{Effect, Id, Input, Language, Opt, Options};
+use crate::args::{Effect, Id, Input, Language, Opt, Options, is_plugin_word};
 use crate::formats::directives::identifier;
 use crate::text::os;
 pub use location::Location;
@@ -25,6 +25,7 @@ pub enum Bypass {
     Language,
     RandomUnitId,
     HiddenInput,
+    Plugin,
     UnknownOption(OsString),
     TimeMacro,
     EmbeddedFile,
@@ -47,6 +48,7 @@ impl Bypass {
             Self::Language => ("language", "the input is not a HIP, C or C++ source"),
             Self::RandomUnitId => ("random_unit_id", "-fuse-cuid=random is given"),
             Self::HiddenInput => ("hidden_input", "it may read files that hipdrv cannot see"),
+            Self::Plugin => ("plugin", "it loads a plugin, which can read any file"),
             Self::UnknownOption(_) => ("unknown_option", "an option may name a file that hipdrv cannot see"),
             Self::TimeMacro => ("time_macro", "it uses __TIME__, __DATE__ or __TIMESTAMP__"),
             Self::EmbeddedFile => ("embedded_file", "it uses .incbin, .include or #embed"),
@@ -118,25 +120,25 @@ pub fn of_compile(
     on_device: bool,
     flags_without_macros: Vec<OsString>,
 ) -> Result<Reuse, Bypass> {
+    if options.loads_plugin() {
+        return Err(Bypass::Plugin);
+    }
     let mut named_files = Vec::new();
     let mut against_header_reuse = (input.language() != Language::Hip).then(|| "it is not HIP".to_owned());
-    let (mut follows_from_tokens, mut previous) = (true, OsStr::new(""));
+    let mut follows_from_tokens = true;
     for opt in options.iter() {
         let is_among = |list: &str| {
             list.split_ascii_whitespace().any(|known| opt.words[0] == known || opt.value == known)
         };
-        let mut disturbs_headers = is_among(BEYOND_HEADER_REUSE) || opt.id == Id::Plugin;
+        let mut disturbs_headers = is_among(BEYOND_HEADER_REUSE);
         match opt.effect {
             Effect::Text | Effect::Messages | Effect::Headers => {}
             Effect::File => named_files.push(opt.path().to_owned()),
             Effect::SideOutput => return Err(Bypass::SideOutput),
             Effect::HiddenInput => return Err(Bypass::HiddenInput),
+            Effect::Plugin => return Err(Bypass::Plugin),
             Effect::Unknown if opt.words.len() == 1 && is_harmless_switch(&opt.words[0]) => {}
             Effect::Unknown => return Err(Bypass::UnknownOption(opt.words[0].clone())),
-            Effect::Inner if std::mem::replace(&mut previous, &opt.value) == "-load" => {
-                named_files.push(opt.path().to_owned());
-                disturbs_headers = true;
-            }
             Effect::Inner => {
                 check_inner(opt)?;
                 // Macros that come this way, as in Fedora's `-Wp,-D_FORTIFY_SOURCE=3`, are checked later.
@@ -144,7 +146,7 @@ pub fn of_compile(
                     && !["-f", "-m", "-D", "-U"].iter().any(|start| opt.value.starts_with(start));
             }
         }
-        follows_from_tokens &= !is_among(BEYOND_TOKENS) && opt.id != Id::Plugin;
+        follows_from_tokens &= !is_among(BEYOND_TOKENS);
         if disturbs_headers || !follows_from_tokens {
             against_header_reuse
                 .get_or_insert_with(|| format!("{} is given", opt.words.join(" ".as_ref()).display()));
@@ -167,7 +169,7 @@ pub fn of_compile(
         driver_search: driver_search(options, on_device),
         location: Location::of(request, input, options),
         uses_own_cpu: options.any_word(|word| word.contains("=native")),
-        loads_plugin: options.loads_plugin(),
+        loads_plugin: false,
         follows_from_ir,
         follows_from_tokens,
         headers: against_header_reuse.map_or_else(|| Ok(header_setting(options, &flags_without_macros)), Err),
@@ -251,7 +253,7 @@ fn is_harmless_to_llvm(word: &OsStr) -> bool {
 fn check_inner(opt: &Opt) -> Result<(), Bypass> {
     let is_harmless = |word: &OsStr| match opt.id {
         Id::Mllvm => is_harmless_to_llvm(word),
-        Id::Xclang if word == "-load" || word.starts_with("-disable-") || word.starts_with("-W") => true,
+        Id::Xclang if word.starts_with("-disable-") || word.starts_with("-W") => true,
         _ => {
             is_harmless_switch(word)
                 || word.starts_with("-D")
@@ -268,6 +270,9 @@ fn check_inner(opt: &Opt) -> Result<(), Bypass> {
 }
 
 pub fn of_device_link(llvm_options: &[OsString], linker_words: &[OsString]) -> Option<Bypass> {
+    if llvm_options.iter().chain(linker_words).any(|word| is_plugin_word(word)) {
+        return Some(Bypass::Plugin);
+    }
     const HARMLESS: &str = "--build-id --build-id=md5 --build-id=sha1 --build-id=fast --build-id=none --gc-sections \
         --no-gc-sections -s -S --strip-all --strip-debug --whole-archive --no-whole-archive --fatal-warnings";
     let is_harmless = |word: &OsString| match word.strip_prefix("-plugin-opt=") {

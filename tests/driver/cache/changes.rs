@@ -34,8 +34,6 @@ asm(".include\t\"part.s\"");
 "#;
 const OPTIONS: &str = "-nogpuinc '-DBY_OPTION=__has_include(\"option.h\")' -Icurrent -isystem aliases --gcc-toolchain=gcc \
                        --hip-device-lib-path=early --hip-device-lib-path=late --hip-device-lib=tuned.bc";
-const PLUGIN: &str = "#include <stdio.h>\nint rules(void);\n\
-                      __attribute__((constructor)) void start(void) { fprintf(stderr, \"rule set %d\\n\", rules()); }";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
@@ -48,13 +46,12 @@ pub enum Change {
     NewGcc,
     ShadowedLibrary,
     AssemblyFile,
-    PluginLibrary,
     Pragma,
 }
 
 use Change::*;
 
-pub const ALL: [Change; 11] = [
+pub const ALL: [Change; 10] = [
     WrapperFile,
     WrapperVariable,
     TestInOption,
@@ -64,7 +61,6 @@ pub const ALL: [Change; 11] = [
     NewGcc,
     ShadowedLibrary,
     AssemblyFile,
-    PluginLibrary,
     Pragma,
 ];
 
@@ -75,7 +71,7 @@ pub fn source_with(definitions: &str) -> String {
 
 pub fn project() -> Project {
     let mut project = Project::new();
-    project.write("k.hip", source_with("#define VALUE HIDDEN")).write("plugin.c", PLUGIN);
+    project.write("k.hip", source_with("#define VALUE HIDDEN"));
     project.write("lib/tests.h", "#define BY_MACRO __has_include(\"macro.h\")");
     for (value, name) in ["first", "second"].into_iter().enumerate() {
         project.write(format!("{name}/linked.h"), format!("#define LINKED {value}"));
@@ -83,15 +79,12 @@ pub fn project() -> Project {
         project.write("tuned.cl", format!("int tuned() {{ return {value}; }}"));
         let options = "--target=amdgcn-amd-amdhsa -nogpulib -cl-no-stdinc -O1 -c -emit-llvm";
         project.llvm("clang", &format!("{options} tuned.cl -o {name}.bc")).ok();
-        project.write("rules.c", format!("int rules(void) {{ return {value}; }}"));
-        project.llvm("clang", &format!("-shared -fPIC rules.c -o {name}.so")).ok();
     }
     project.write("late/tuned.bc", project.read("first.bc")).write("early/other", "");
     project.write("gcc/lib/gcc/x86_64-linux-gnu/12/crtbegin.o", "");
     project.write("gcc/include/c++/12/release", "#define RELEASE 0");
     project.write("gcc/include/c++/13/release", "#define RELEASE 1");
     ALL.into_iter().for_each(|change| change.set(&mut project, false));
-    project.llvm("clang", "-shared -fPIC plugin.c -L. -lrules -Wl,-rpath,$ORIGIN -o plugin.so").ok();
     project
 }
 
@@ -101,7 +94,6 @@ impl Change {
         let own = match self {
             HeaderLink => "-MMD",
             AssemblyFile => "-DWITH_ASSEMBLY",
-            PluginLibrary => "-fplugin=./plugin.so",
             _ => "",
         };
         format!("{OPTIONS} {own}")
@@ -133,7 +125,6 @@ impl Change {
             NewGcc => _ = fs::remove_dir_all(project.path("gcc/lib/gcc/x86_64-pc-linux-gnu")),
             ShadowedLibrary => toggle("early/tuned.bc", &project.read("second.bc")),
             AssemblyFile => _ = project.write("part.s", choose("old:\n", "new:\n")),
-            PluginLibrary => _ = project.write("librules.so", project.read(choose("first.so", "second.so"))),
             Pragma => {
                 let level = choose("ignored", "warning");
                 project.write("pragma.h", format!("#pragma clang diagnostic {level} \"-Wpass-failed\"\n"));
@@ -190,6 +181,6 @@ fn a_newer_gcc_or_a_device_library_that_shadows_another() {
 
 #[test]
 #[ignore = "needs clang 15, 21"]
-fn a_plugins_library_an_assembly_file_or_a_pragma() {
-    assert_seen(&[PluginLibrary, AssemblyFile, Pragma]);
+fn an_assembly_file_or_a_pragma() {
+    assert_seen(&[AssemblyFile, Pragma]);
 }

@@ -132,16 +132,23 @@ fn a_changed_clang_or_lld() {
 
 #[test]
 #[ignore = "needs clang 15, 19, 21, 23"]
-fn a_changed_plugin() {
+fn a_job_that_loads_a_plugin_is_not_cached() {
     let project = Project::new();
-    let line = format!("{LINE} -fplugin=./plugin.so");
-    for word in ["first", "second"] {
-        let code = format!(
-            "#include <stdio.h>\n__attribute__((constructor)) void f() {{ fputs(\"{word}\\n\", stderr); }}"
-        );
-        project.write("plugin.c", code).llvm("clang", "-shared -fPIC plugin.c -o plugin.so").ok();
-        assert_eq!(project.checked(&line).compile_hits(), [0, 0]);
-        assert_contains(&project.warm(&line).said, &[word]);
+    let code = "#include <stdio.h>\n__attribute__((constructor)) void f() {\n\
+        fprintf(stderr, \"rule set %c\\n\", fgetc(fopen(\"rules\", \"r\"))); }";
+    project.write("plugin.c", code).llvm("clang", "-shared -fPIC plugin.c -o plugin.so").ok();
+    for (option, jobs) in [
+        ("-fplugin=./plugin.so", 2),
+        ("-Xarch_device -fplugin=./plugin.so", 1),
+        ("-Xclang -load -Xclang ./plugin.so", 2),
+        ("-Wp,-load,./plugin.so", 2),
+        ("-Xarch_host -Xclang=-load -Xarch_host -Xclang=./plugin.so", 1),
+    ] {
+        for set in ["1", "2"] {
+            let build = project.write("rules", set).checked(&format!("{LINE} {option}"));
+            assert_contains(&build.said, &[&format!("rule set {set}")]);
+            assert_eq!(build.count("bypassed/plugin"), jobs, "{option}");
+        }
     }
 }
 
