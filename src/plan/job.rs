@@ -8,6 +8,7 @@ use super::reuse::{Bypass, Reuse};
 use crate::formats::depfile::JOB_TARGET;
 use crate::gpu::TargetId;
 use crate::steps::Step;
+use crate::sys::disk::Destination;
 use crate::text::concat_os;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,6 +28,17 @@ pub enum Place {
     Direct(PathBuf),
     /// A temporary file that is printed when the run ends.
     Stdout(OsString),
+}
+
+impl Place {
+    /// Finds where a file that the user named is delivered. Other files have no such place.
+    pub fn destination(&self) -> Option<Destination> {
+        match self {
+            Self::Output(named) | Self::Direct(named) => Some(Destination::of(named)),
+            Self::SideOutput(named) => Some(Destination::behind_links(named)),
+            Self::Scratch(_) | Self::Kept(_) | Self::Stdout(_) => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

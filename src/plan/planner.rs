@@ -179,7 +179,7 @@ impl<'a> Planner<'a> {
         self.file(place)
     }
 
-    fn destination(&mut self, path: PathBuf, place: fn(PathBuf) -> Place) -> Place {
+    pub fn destination(&mut self, path: PathBuf, place: fn(PathBuf) -> Place) -> Place {
         if path == Path::new("-") {
             Place::Stdout(self.scratch_name("stdout".as_ref()))
         } else {

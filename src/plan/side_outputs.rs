@@ -194,7 +194,9 @@ impl Planner<'_> {
     /// `-MJ`: an entry for each source, with the line as it was given, which is what clangd needs.
     pub fn compilation_database(&mut self) {
         let Some(opt) = self.options.last(Id::CompilationDatabase) else { return };
-        let output = self.side_output(opt.path()).into();
+        // Unlike its other side outputs, clang replaces this one if it is a symbolic link.
+        let place = self.destination(opt.path().to_owned(), Place::Output);
+        let output = self.file(place).into();
         let (mut file, mut result) = (Vec::new(), Vec::new());
         for input in self.invocation.line.inputs().filter(|input| input.language() != Language::Linker) {
             let default = || self.default_name(input.stem(), self.host_extension()).into();

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::streams::print_file;
 use crate::plan::{Command, FileId, Job, Place, Plan};
-use crate::sys::disk::{Destination, scratch_folder, temporary_folder, write_named};
+use crate::sys::disk::{Destination, scratch_folder, temporary_folder, write_named, write_through_links};
 use crate::sys::process::supervisor;
 
 /// What becomes of a file once its job has succeeded.
@@ -33,13 +33,7 @@ pub struct Workspace {
 impl Workspace {
     pub fn create(plan: &Plan, parent: &Path) -> Result<Self> {
         Self::prepare(plan, parent).inspect_err(|_| {
-            for place in &plan.files {
-                if let Place::Output(named) | Place::Direct(named) = place
-                    && let Destination::File(old) = Destination::of(named)
-                {
-                    let _ = fs::remove_file(old);
-                }
-            }
+            plan.files.iter().filter(|place| !matches!(place, Place::SideOutput(_))).for_each(remove_older);
         })
     }
 
@@ -53,7 +47,7 @@ impl Workspace {
                 Place::Stdout(name) => (workspace.scratch.join(name), Delivery::Print),
                 Place::Kept(path) => (path.clone(), Delivery::None),
                 Place::Output(named) | Place::SideOutput(named) | Place::Direct(named) => workspace
-                    .place_output(named, matches!(place, Place::Direct(_)), &mut staging)
+                    .place_output(place, named, &mut staging)
                     .with_context(|| format!("cannot write {}", named.display()))?,
             };
             workspace.paths.push(path);
@@ -69,20 +63,26 @@ impl Workspace {
 
     fn place_output(
         &self,
+        place: &Place,
         named: &Path,
-        in_place: bool,
         staging: &mut Staging,
     ) -> Result<(PathBuf, Delivery)> {
+        let destination = place.destination().context("it is no output")?;
+        let replaces_link = named.is_symlink() && !matches!(place, Place::SideOutput(_));
         // A name that cannot be looked up cannot be written either; better to say so before the work.
         let found = match fs::metadata(named) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            Err(error) if error.kind() != ErrorKind::NotFound && !replaces_link => return Err(error.into()),
             found => found.ok(),
         };
         ensure!(!found.as_ref().is_some_and(fs::Metadata::is_dir), "it is a folder\n  help: name a file");
         let aside = self.scratch.join(format!("output{}", self.paths.len()));
-        Ok(match Destination::of(named) {
+        Ok(match destination {
             Destination::Stream(stream) => (aside, Delivery::Copy(stream)),
-            Destination::File(_) if in_place => {
+            Destination::File(_) if matches!(place, Place::Direct(_)) => {
+                // Some tools would write through the link.
+                if replaces_link {
+                    fs::remove_file(named)?;
+                }
                 supervisor::temporary(named, || Ok((named.to_owned(), Delivery::Keep)))?
             }
             Destination::File(file) => match staging.place(&file, named) {
@@ -120,8 +120,8 @@ impl Workspace {
             if is_made {
                 result = self.deliver_one(file);
             }
-            if let (Delivery::Rename(old), false) = (&self.deliveries[file.0], is_made && result.is_ok()) {
-                let _ = fs::remove_file(old);
+            if (!is_made || result.is_err()) && matches!(self.deliveries[file.0], Delivery::Rename(_)) {
+                remove_older(&plan.files[file.0]);
             }
         }
         result
@@ -198,7 +198,16 @@ impl Workspace {
                 kept.splice(kept.len() - 3.., *b"\n");
             }
         }
-        write_named(depfile, |out| io::Write::write_all(out, &kept))
+        write_through_links(depfile, |out| io::Write::write_all(out, &kept))
+    }
+}
+
+/// Removes an output's older version. The file behind a symbolic link is never removed.
+fn remove_older(place: &Place) {
+    if let Place::Output(named) | Place::SideOutput(named) | Place::Direct(named) = place
+        && place.destination() == Some(Destination::File(named.clone()))
+    {
+        let _ = fs::remove_file(named);
     }
 }
 

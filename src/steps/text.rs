@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::formats::depfile;
 use crate::plan::{Arg, args};
-use crate::sys::disk::write_named;
+use crate::sys::disk::{write_named, write_through_links};
 use crate::text::concat_os;
 
 #[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
@@ -57,7 +57,7 @@ impl Depfile {
                 .any(|source| source.as_bytes().strip_prefix(b"./").unwrap_or(source.as_bytes()) == name)
         };
         let phony: Vec<&[u8]> = names.iter().copied().filter(|name| self.phony && !is_source(name)).collect();
-        write_named(&self.output.path(paths), |out| {
+        write_through_links(&self.output.path(paths), |out| {
             if self.parts.is_empty() {
                 Ok(())
             } else if self.spaced {

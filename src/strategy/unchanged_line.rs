@@ -90,7 +90,7 @@ impl Build<'_> {
             let mut line: LineResult = cache.local.read(&self.line.key?)?;
             line.snapshot.first_change(&self.files).is_none().then_some(())?;
             for (file, digest, mode) in &line.outputs {
-                let Destination::File(path) = Destination::of(delivered(self.plan.files.get(*file)?)?) else {
+                let Destination::File(path) = self.plan.files.get(*file)?.destination()? else {
                     return None;
                 };
                 replace_unsupervised(&path, *mode, |file| {

@@ -1,5 +1,7 @@
 //! Prints or runs a finished plan.
 
+use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -80,17 +82,28 @@ fn asked_jobs(line: &Line, env: &Env) -> Result<Option<usize>> {
 }
 
 pub fn refuse_to_overwrite_inputs(plan: &Plan, line: &Line, link: &LinkInputs) -> Result<()> {
-    let identity = |path: &Path| {
-        path.metadata().ok().filter(|found| found.is_file()).map(|found| (found.dev(), found.ino()))
+    let identity = |found: io::Result<Metadata>| {
+        found
+            .ok()
+            .filter(|found| found.is_file() || found.is_symlink())
+            .map(|found| (found.dev(), found.ino()))
     };
     let options = line.options();
     let inputs =
         line.inputs().map(|input| &*input.path).chain(link.files.iter().map(|(file, _)| &*file.path));
     let inputs: Vec<&Path> = inputs.chain(options.named(Id::Include).map(|opt| opt.path())).collect();
     for place in &plan.files {
-        if let Place::Output(path) | Place::SideOutput(path) | Place::Direct(path) | Place::Kept(path) = place
-            && let Some(output) = identity(path)
-            && let Some(input) = inputs.iter().find(|input| identity(input) == Some(output))
+        let (path, overwritten) = match place {
+            // A symbolic link is replaced, which does no harm to an input behind it.
+            Place::Output(path) | Place::Direct(path) => (path, identity(path.symlink_metadata())),
+            Place::SideOutput(path) | Place::Kept(path) => (path, identity(path.metadata())),
+            Place::Scratch(_) | Place::Stdout(_) => continue,
+        };
+        let is_overwritten = |input: &&&Path| {
+            [identity(input.metadata()), identity(input.symlink_metadata())].contains(&overwritten)
+        };
+        if overwritten.is_some()
+            && let Some(input) = inputs.iter().find(is_overwritten)
         {
             bail!(
                 "the output '{}' would overwrite the input '{}'\n  help: give the output another name",

@@ -18,7 +18,7 @@ use anyhow::{Result, ensure};
 
 use super::json;
 use crate::plan::Kind;
-use crate::sys::disk::write_named;
+use crate::sys::disk::write_through_links;
 use crate::trace::{self, Record};
 use summary::Summary;
 
@@ -57,12 +57,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     );
     credit_steps_to_sources(&mut records);
     let timeline = args.timeline.unwrap_or_else(|| args.folder.join("timeline.json"));
-    write_named(&timeline, |out| timeline::write(out, &records))?;
+    write_through_links(&timeline, |out| timeline::write(out, &records))?;
 
     let own_cores = || thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let summary = Summary::of(&records, args.cores.map_or_else(own_cores, NonZero::get));
     if let Some(page) = &args.html {
-        write_named(page, |out| html::write(out, &summary, &records))?;
+        write_through_links(page, |out| html::write(out, &summary, &records))?;
     }
     let mut out = io::BufWriter::new(io::stdout().lock());
     if args.json {

@@ -21,39 +21,57 @@ pub type Sink<'a> = BufWriter<&'a File>;
 /// What an output's name turns out to be.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Destination {
-    /// A plain file, there or not, with links followed. It is replaced by a rename.
+    /// A name that a rename replaces, whether or not it is there.
     File(PathBuf),
-    /// A pipe, a device or an open descriptor. It is written into.
+    /// A pipe, a device or an open descriptor, which is written into.
     Stream(PathBuf),
 }
 
 impl Destination {
+    /// Finds where an output goes. As with clang and ld, a symbolic link is itself replaced, and the file
+    /// behind it is left alone. A link to a stream, such as `/dev/stdout`, is that stream.
     pub fn of(named: &Path) -> Self {
+        match Self::behind_links(named) {
+            Self::File(_) => Self::File(named.to_owned()),
+            stream => stream,
+        }
+    }
+
+    /// Finds where a depfile or a report goes. Clang writes those through a symbolic link.
+    pub fn behind_links(named: &Path) -> Self {
         let mut path = named.to_owned();
         for _ in 0..MAX_LINKS {
             // A link to a descriptor may lead to a plain file that its opener still holds.
             if path.starts_with("/dev/fd") || path.starts_with("/proc") {
-                break;
+                return Self::Stream(named.to_owned());
             }
             match fs::read_link(&path) {
                 Ok(target) => path = path.parent().unwrap_or(&path).join(target),
-                Err(_) if fs::metadata(&path).is_ok_and(|found| !found.is_file()) => break,
+                Err(_) if fs::metadata(&path).is_ok_and(|found| !found.is_file()) => {
+                    return Self::Stream(named.to_owned());
+                }
                 Err(_) => return Self::File(path),
             }
         }
-        Self::Stream(named.to_owned())
+        Self::File(named.to_owned())
+    }
+
+    fn write(&self, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> io::Result<()> {
+        match self {
+            Self::File(file) => replace(file, write),
+            Self::Stream(stream) => fill(&File::options().append(true).open(stream)?, write),
+        }
     }
 }
 
-/// Writes the file that the user named, which may be a link, a pipe or a device.
+/// Writes the output that the user named, which may be a pipe or a device. A symbolic link is replaced.
 pub fn write_named(path: &Path, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
-    let result = match Destination::of(path) {
-        Destination::File(file) => replace(&file, write),
-        Destination::Stream(stream) => {
-            File::options().append(true).open(stream).and_then(|file| fill(&file, write))
-        }
-    };
-    result.with_context(|| format!("cannot write {}", path.display()))
+    Destination::of(path).write(write).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes a depfile or a report. A symbolic link stays, and the file behind it is replaced.
+pub fn write_through_links(path: &Path, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<()> {
+    Destination::behind_links(path).write(write).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn replace(path: &Path, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> io::Result<()> {
@@ -135,13 +153,15 @@ mod tests {
     }
 
     #[test]
-    fn a_named_link_is_written_through_with_the_usual_mode() {
+    fn a_link_is_written_through_only_on_request_and_with_the_usual_mode() {
         let scratch = tempfile::tempdir().unwrap();
         let (real, link) = (scratch.path().join("real"), scratch.path().join("link"));
         fs::write(&real, "old").unwrap();
         let usual = fs::metadata(&real).unwrap().permissions();
         std::os::unix::fs::symlink(&real, &link).unwrap();
-        write_named(&link, |sink| sink.write_all(b"new")).unwrap();
+        write_through_links(&link, |sink| sink.write_all(b"new")).unwrap();
+        write_named(&link, |sink| sink.write_all(b"newer")).unwrap();
+        assert_eq!(fs::read_to_string(&link).unwrap(), "newer");
         assert_eq!(fs::read_to_string(&real).unwrap(), "new");
         assert_eq!(fs::metadata(&real).unwrap().permissions(), usual);
     }

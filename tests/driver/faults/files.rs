@@ -27,7 +27,7 @@ fn an_output_that_cannot_be_written_is_named_with_the_cause() {
         ("-o", "locked/k.o", "Permission denied"),
         ("-o", "k.hip/k.o", "Not a directory"),
         ("-o", "locked", "is a folder"),
-        ("-o", "loop", "symbolic links"),
+        ("-MD -MF", "loop", "symbolic links"),
         ("-o", &long, "too long"),
         ("-o", "/dev/full", "No space left"),
         ("-MD -MF", "absent/k.d", "No such file"),
@@ -156,17 +156,31 @@ fn standard_output_works_by_every_name_as_a_pipe_and_as_a_file() {
 }
 
 #[test]
-fn a_symlink_is_written_through_even_if_it_dangles() {
+fn a_symlink_is_replaced_wherever_it_leads() {
     let stage = Stage::new();
-    let expected = built(&stage);
+    let (expected, source) = (built(&stage), stage.read("k.hip"));
     stage.write("real/old", "old");
-    for target in ["real/old", "real/new"] {
+    for target in ["real/old", "real/new", "link", "k.hip"] {
         symlink(target, stage.path("link")).unwrap();
         stage.hipdrv(&format!("{BUNDLE} -o link")).ok();
-        assert_eq!((stage.path("link").is_symlink(), stage.read(target)), (true, expected.clone()));
+        assert_eq!((stage.path("link").is_symlink(), stage.read("link")), (false, expected.clone()));
         fs::remove_file(stage.path("link")).unwrap();
     }
-    assert_eq!(names_in(&stage.path("real")), ["new", "old"]);
+    assert_eq!(names_in(&stage.path("real")), ["old"]);
+    assert_eq!((&*stage.text("real/old"), stage.read("k.hip")), ("old", source));
+}
+
+#[test]
+fn a_failed_build_removes_no_file_behind_a_symlink() {
+    let stage = Stage::new();
+    stage.clang_does("exit 1");
+    for words in ["-o link", "-o link -save-temps", "-o link -MD -MF absent/k.d", "-MD -MF link"] {
+        stage.write("kept", "precious");
+        let _ = symlink("kept", stage.path("link"));
+        stage.hipdrv(&format!("{COMPILE} {words}")).fails();
+        assert_eq!(stage.text("kept"), "precious", "{words}");
+        assert_eq!(stage.path("link").exists(), !words.starts_with("-o"), "{words}");
+    }
 }
 
 #[test]
@@ -179,7 +193,8 @@ fn an_output_that_is_an_input_is_refused() {
     for words in [
         "-c -o k.hip",
         "-c -o ../project/k.hip",
-        "-c -o soft",
+        "-c -MD -MF soft",
+        "soft -o soft",
         "-c -o hard",
         "-E -o k.hip",
         "-o k.hip",
