@@ -61,15 +61,21 @@ impl Phase {
     }
 }
 
+impl Sides {
+    pub fn of(options: &Options) -> Self {
+        match options.last_of(&[Id::HostOnly, Id::DeviceOnly, Id::HostAndDevice, Id::Genco]).map(|opt| opt.id)
+        {
+            Some(Id::HostOnly) => Self::Host,
+            Some(Id::DeviceOnly | Id::Genco) => Self::Device,
+            _ => Self::Both,
+        }
+    }
+}
+
 impl Invocation {
     pub fn new(line: Line) -> Result<Self> {
         let options = line.options();
-        let side_options = [Id::HostOnly, Id::DeviceOnly, Id::HostAndDevice, Id::Genco];
-        let sides = match options.last_of(&side_options).map(|opt| opt.id) {
-            Some(Id::HostOnly) => Sides::Host,
-            Some(Id::DeviceOnly | Id::Genco) => Sides::Device,
-            _ => Sides::Both,
-        };
+        let sides = Sides::of(&options);
         let phase = Phase::of(&options);
         let is_foreign = |language| matches!(language, Language::Ir | Language::Assembly | Language::Linker);
         let invocation = Self {

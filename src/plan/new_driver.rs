@@ -11,7 +11,7 @@ use super::planner::{Compiled, Planner};
 use super::unit::Unit;
 use super::{Action, Arg, Command, FileId, Side, args};
 use crate::args::{Gpu, Id, Options, Phase, Sides};
-use crate::steps::{Package, Step};
+use crate::steps::{Package, Preprocessed, Step};
 use crate::text::concat_os;
 
 impl<'a> Planner<'a> {
@@ -33,16 +33,22 @@ impl<'a> Planner<'a> {
             _ if self.options.has(Id::Assemble) && self.defaults_to_lto() && !invocation.rdc => {
                 self.both_sides_unfinished(unit)
             }
-            // Only the host's text is shown.
-            Phase::Preprocess => {
-                self.device_parts(unit);
-                let output = self.host_output(unit)?;
-                self.compile(unit, None, Product::AsAsked, output, None);
-                Ok(Compiled::default())
-            }
+            Phase::Preprocess => self.preprocessed(unit),
             _ if !invocation.rdc => self.fat_object(unit),
             _ => self.packaged(unit),
         }
+    }
+
+    /// `-E` shows the host's text, and then what tells a compiler cache of the GPUs' texts.
+    fn preprocessed(&mut self, unit: &Unit) -> Result<Compiled> {
+        let device = self.device_parts(unit).into_iter().map(Arg::from).collect();
+        let host = self.scratch(concat_os!(self.host_stem(unit), ".", self.host_extension()));
+        self.compile(unit, None, Product::AsAsked, Some(host), None);
+        if let Some(output) = self.host_output(unit)? {
+            let step = Preprocessed { output: output.into(), host: host.into(), device };
+            self.step(unit.path(), Step::Preprocessed(step));
+        }
+        Ok(Compiled::default())
     }
 
     /// `-fgpu-rdc`: the host's result holds every GPU's unlinked code.

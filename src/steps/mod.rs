@@ -3,6 +3,7 @@
 
 mod create;
 mod package;
+mod preprocessed;
 mod rdc;
 mod text;
 
@@ -13,6 +14,7 @@ use anyhow::Result;
 
 pub use create::{Create, Source};
 pub use package::Package;
+pub use preprocessed::Preprocessed;
 pub use rdc::{Gather, Link, Object, Operand};
 pub use text::{Database, Depfile};
 
@@ -57,6 +59,9 @@ pub enum Step {
         output: Arg,
         file: Arg,
     },
+    /// Write the host's preprocessed text, and after it digests of the GPUs' texts
+    #[command(hide = true)]
+    Preprocessed(Preprocessed),
     /// Join the depfiles of a source's jobs
     #[command(hide = true)]
     Depfile(Depfile),
@@ -94,6 +99,7 @@ impl Step {
         match self {
             Self::Create(Create { output, .. })
             | Self::Package(Package { output, .. })
+            | Self::Preprocessed(Preprocessed { output, .. })
             | Self::Placeholder { output }
             | Self::Layout { output }
             | Self::Embed { output, .. }
@@ -131,6 +137,9 @@ impl Step {
             Self::Gather(gather) => ("gather", gather.words()),
             Self::Object(object) => ("object", object.words()),
             Self::Host { file, .. } => ("host", vec![file.clone()]),
+            Self::Preprocessed(Preprocessed { host, device, .. }) => {
+                ("preprocessed", std::iter::once(host).chain(device).cloned().collect())
+            }
             Self::Depfile(depfile) => ("depfile", depfile.words()),
             Self::Database(database) => ("database", database.words()),
             Self::Copy { file, .. } => ("copy", vec![file.clone()]),
@@ -161,6 +170,7 @@ impl Step {
             Self::Gather(gather) => gather.run(paths),
             Self::Object(object) => object.run(paths),
             Self::Host { file, .. } => rdc::host(&file.path(paths), &output),
+            Self::Preprocessed(preprocessed) => preprocessed.run(paths),
             Self::Depfile(depfile) => depfile.run(paths),
             Self::Database(database) => database.run(paths),
             Self::Copy { file, .. } => write_named(&output, |out| {

@@ -11,6 +11,8 @@ mod help;
 mod hipcc;
 mod inspect;
 mod large_links;
+mod output_links;
+mod preprocessed;
 mod print_forms;
 mod rdc;
 mod remote;

@@ -133,7 +133,7 @@ fn what_is_not_planned_goes_to_clang_whole_and_verbose_says_why() {
         ("-c k.hip --offload-new-driver", "--offload-new-driver"),
         ("-c k.hip --offload-arch=amdgcnspirv", "SPIR-V"),
         ("-c k.cu", "CUDA"),
-        ("-c k.hipi", "preprocessed HIP"),
+        ("-c --cuda-host-only k.hipi", "preprocessed HIP"),
         ("-c k.hip -fopenmp -fopenmp-targets=amdgcn-amd-amdhsa", "-fopenmp-targets"),
         ("-c k.hip --hipstdpar", "--hipstdpar"),
         ("-c k.s --target=amdgcn-amd-amdhsa -mcpu=gfx906", "for the GPU directly"),

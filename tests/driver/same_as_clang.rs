@@ -301,9 +301,10 @@ fn link_time_code_generation_gets_clangs_options() {
 #[ignore = "needs clang 15, 19, 21, 23"]
 fn preprocessed_hip_keeps_its_code_for_a_gpu_that_is_not_the_default() {
     let project = project();
-    project.bare_hipdrv("--offload-arch=gfx1030 -E k.hip -o k.hipi").ok();
-    let words = "-nogpulib --offload-arch=gfx1030 -c -x hip-cpp-output k.hipi";
-    assert_eq!(assert_same_in(&project, words), Some(0));
+    let driver = if clang_major() >= 23 { "--no-offload-new-driver" } else { "" };
+    project.bare_hipdrv(&format!("{driver} --offload-arch=gfx1030 -E k.hip -o k.hipi")).ok();
+    let words = format!("{driver} -nogpulib --offload-arch=gfx1030 -c -x hip-cpp-output k.hipi");
+    assert_eq!(assert_same_in(&project, &words), Some(0));
 }
 
 #[test]

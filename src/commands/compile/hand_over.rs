@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use clap_lex::OsStrExt as _;
 
 use super::persona::Persona;
+use super::preprocessed;
 use super::print::{self, Form};
 use crate::args::{Id, Language, Line, Phase, QUIET_END, QUIET_START, Route};
 use crate::exec::Finished;
@@ -110,11 +111,17 @@ impl<'a> HandOver<'a> {
         if self.says_why {
             say(format!("hipdrv: this line goes to clang whole: {reason}\n"));
         }
-        let (clang, words) = (
+        let (clang, mut words) = (
             &self.install.clang,
             [self.gpu_words()?, job_count_words(&self.install, &self.line), self.words.clone()].concat(),
         );
         self.refuse_mixed_offloading(&words)?;
+        preprocessed::refuse_to_lose_kernels(&self.line, clang, &words)?;
+        if preprocessed::hides_device_text(&self.line, clang, &words) {
+            // The old driver prints every side's text, which a compiler cache in front of us must see.
+            let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+            words.insert(end, Id::NoNewDriver.name().into());
+        }
         if self.line.options().has(Id::PrintJobs) {
             if Form::asked(&self.line, self.env)? != Form::default() {
                 return self.print(&words);

@@ -9,6 +9,7 @@ mod machine;
 mod perform;
 mod persona;
 mod plain;
+mod preprocessed;
 mod print;
 
 use std::ffi::OsString;
@@ -51,6 +52,7 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     }
     args::link_binaries_after_hip(&mut line);
     args::include_precompiled_headers(&mut line)?;
+    preprocessed::refuse_bundle_as_source(&line)?;
     let hand_over = HandOver::new(&persona, &install, &line, (line == as_written).then_some(&words), env)?;
     let is_overridden = env.get("CCC_OVERRIDE_OPTIONS").map(|_| "CCC_OVERRIDE_OPTIONS is set".to_owned());
     let has_no_work = || {
