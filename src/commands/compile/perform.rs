@@ -49,11 +49,11 @@ pub fn perform(
     status.map(ExitCode::from)
 }
 
-/// What a trace lists the jobs with no source of their own under: the output, or else the first source.
+/// A trace lists the jobs that have no source of their own under the first source, or a link's output.
 fn subject(invocation: &Invocation) -> &Path {
     let source = invocation.line.inputs().find(|input| input.language() != Language::Linker);
     let source = source.filter(|_| !invocation.links_host()).map(|input| &*input.path);
-    invocation.output.as_deref().or(source).unwrap_or("a.out".as_ref())
+    source.or(invocation.output.as_deref()).unwrap_or("a.out".as_ref())
 }
 
 /// Says what planning found: warnings, and under `-v` its notes.

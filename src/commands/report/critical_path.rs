@@ -2,7 +2,6 @@
 //!
 //! A record names the jobs of its own process that it waited for. The rest is inferred:
 //! - a planned job follows the earlier jobs of its source and side;
-//! - where a process names no waits, as in the first release, its steps and links follow all its earlier jobs;
 //! - a process that only links follows the compiles that had ended, for the build system's graph is not traced.
 
 use std::collections::{HashMap, HashSet};
@@ -16,20 +15,16 @@ use crate::trace::Record;
 #[derive(PartialEq, Eq, Hash)]
 enum Earlier<'a> {
     Side { process: usize, source: &'a str, side: &'a str },
-    Process(usize),
     Compiles,
 }
 
 /// The length of a chain, and the index of its last record.
 type Chain = (u64, usize);
 
-/// The indices of the records on the path, in order.
+/// Returns the indices of the records on the path, in order.
 pub fn find(records: &[Record]) -> Vec<usize> {
-    let processes = |has: fn(&Record) -> bool| -> HashSet<usize> {
-        records.iter().filter(|record| has(record)).map(|record| record.process).collect()
-    };
-    let naming_waits = processes(|record| !record.after.is_empty());
-    let compiling = processes(|record| record.kind == Kind::Compile);
+    let compiling: HashSet<usize> =
+        records.iter().filter(|record| record.kind == Kind::Compile).map(|record| record.process).collect();
     let mut by_end: Vec<usize> = (0..records.len()).collect();
     by_end.sort_by_key(|&index| (records[index].end, records[index].start, records[index].number));
 
@@ -40,9 +35,8 @@ pub fn find(records: &[Record]) -> Vec<usize> {
     for index in by_end {
         let record @ Record { process, source, side, .. } = &records[index];
         let (process, compiles) = (*process, compiling.contains(process));
-        let sets = || [Earlier::Side { process, source, side }, Earlier::Process(process), Earlier::Compiles];
-        let gathers = !matches!(record.kind, Kind::Compile | Kind::DeviceLink);
-        let follows = [record.purpose.is_none(), gathers && !naming_waits.contains(&process), !compiles];
+        let sets = || [Earlier::Side { process, source, side }, Earlier::Compiles];
+        let follows = [record.purpose.is_none(), !compiles];
         let inferred = iter::zip(sets(), follows).filter(|(_, follows)| *follows).filter_map(|(set, _)| {
             let chains = ended.get(&set)?;
             chains[..chains.partition_point(|(end, _)| *end <= record.start)].last().map(|(_, chain)| *chain)
@@ -54,7 +48,7 @@ pub fn find(records: &[Record]) -> Vec<usize> {
         let chain = (before.map_or(0, |(length, _)| length).saturating_add(duration(record)), index);
         longest = longest.max(Some(chain));
         numbered.insert((process, record.number), chain);
-        for (set, _) in iter::zip(sets(), [true, true, compiles]).filter(|(_, belongs)| *belongs) {
+        for (set, _) in iter::zip(sets(), [true, compiles]).filter(|(_, belongs)| *belongs) {
             let chains = ended.entry(set).or_default();
             chains.push((record.end, chains.last().map_or(chain, |(_, last)| chain.max(*last))));
         }

@@ -7,7 +7,6 @@ mod summary;
 mod text;
 mod timeline;
 
-use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -17,9 +16,8 @@ use std::thread;
 use anyhow::{Result, ensure};
 
 use super::json;
-use crate::plan::Kind;
 use crate::sys::disk::write_through_links;
-use crate::trace::{self, Record};
+use crate::trace;
 use summary::Summary;
 
 /// Show where a traced build's time went, and why its jobs ran
@@ -46,7 +44,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (mut records, damaged) = trace::read(&args.folder)?;
+    let (records, damaged) = trace::read(&args.folder)?;
     if damaged > 0 {
         writeln!(io::stderr(), "hipdrv: warning: damaged records were left out: {damaged}")?;
     }
@@ -55,7 +53,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "{} holds no trace\n  help: build with HIPDRV_TRACE set to its absolute path",
         args.folder.display()
     );
-    credit_steps_to_sources(&mut records);
     let timeline = args.timeline.unwrap_or_else(|| args.folder.join("timeline.json"));
     write_through_links(&timeline, |out| timeline::write(out, &records))?;
 
@@ -74,20 +71,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// The first release records a step such as bundling under the line's output, or under `a.out` where the
-/// line names none. On a line that compiles one source and links nothing, the step is that source's.
-fn credit_steps_to_sources(records: &mut [Record]) {
-    let mut names: HashMap<usize, BTreeSet<String>> = HashMap::new();
-    for record in records.iter().filter(|record| record.kind != Kind::Step) {
-        names.entry(record.process).or_default().insert(record.source.clone());
-    }
-    for step in records.iter_mut().filter(|record| record.kind == Kind::Step) {
-        if let Some(only) =
-            names.get(&step.process).filter(|names| names.len() == 1).and_then(BTreeSet::first)
-        {
-            step.source.clone_from(only);
-        }
-    }
 }

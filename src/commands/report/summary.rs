@@ -88,7 +88,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// Traces of the first release have none.
+    /// A build that started no process has none.
     pub fn has_cpu_time(&self) -> bool {
         self.total.cpu_seconds > 0.0
     }

@@ -18,7 +18,7 @@ fn timeline(project: &Project) -> Vec<Value> {
     timeline["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").cloned().collect()
 }
 
-/// As the first release wrote it. Times are in seconds.
+/// A record with only the fields that every trace has. Times are in seconds.
 fn record(source: &str, side: &str, [start, end, saved]: [u64; 3], mib: u64) -> String {
     let served = if saved > 0 { "hit" } else { "ran" };
     let [start, end, saved] = [start, end, saved].map(|time| time * 1_000_000);
@@ -118,20 +118,36 @@ fn the_critical_path_follows_waits_and_not_the_order_of_a_full_machine() {
 }
 
 #[test]
-fn a_step_is_listed_under_its_source_and_a_file_that_took_no_time_is_left_out() {
+fn a_step_is_listed_under_its_source() {
+    let (mut project, _rocm) = Project::with_fake_rocm(19);
+    project.set("HIPDRV_TRACE", "trace").bare_hipdrv("--offload-arch=gfx906 -c k.hip -o other.o").ok();
+    assert_eq!(pick(&report(&project)["files"], &["name"]), json!([[project.path("k.hip")]]));
+    assert!(timeline(&project).iter().any(|event| event["cat"] == "step"));
+}
+
+#[test]
+fn a_file_that_took_no_time_is_left_out_of_the_table() {
     let project = Project::new();
-    let step = |output, time| job(output, "host", time, json!({"kind": "step"}));
     let compile = |source, time| job(source, "gfx90a", time, json!({}));
-    project.write("trace/1.jobs.jsonl", compile("/a.hip", [0, 2]) + &step("/a.out", [2, 3]));
-    project.write("trace/2.jobs.jsonl", compile("/instant.hip", [1, 1]));
-    let link = job("/app", "host", [2, 3], json!({"kind": "host-link"}));
-    project.write("trace/3.jobs.jsonl", compile("/b.hip", [0, 1]) + &step("/app", [1, 2]) + &link);
-    let report = report(&project);
-    let expected = json!([["/a.hip", 2], ["/app", 2], ["/b.hip", 1], ["/instant.hip", 1]]);
-    assert_eq!(pick(&report["files"], &["name", "jobs"]), expected);
-    assert_eq!(report["critical_path_seconds"], 3.0);
+    project.write("trace/1.jobs.jsonl", compile("/a.hip", [0, 2]) + &compile("/instant.hip", [1, 1]));
+    assert_eq!(pick(&report(&project)["files"], &["name"]), json!([["/a.hip"], ["/instant.hip"]]));
     let shown = project.hipdrv("report trace").ok().stdout;
-    assert!(shown.contains("/b.hip") && !shown.contains("instant"), "{shown}");
+    assert!(shown.contains("/a.hip") && !shown.contains("instant"), "{shown}");
+}
+
+#[test]
+fn traces_of_earlier_releases_open() {
+    let traces = [(include_str!("40bc531.jobs.jsonl"), 8, 0), (include_str!("98a6060.jobs.jsonl"), 8, 1)];
+    for (trace, jobs, kinds_of_miss) in traces {
+        let project = Project::new();
+        project.write("trace/1.jobs.jsonl", trace);
+        let shown = project.hipdrv("report trace --html page.html").ok();
+        assert_eq!(shown.stderr, "");
+        assert_contains(&shown.stdout, &["/src/d.hip", "gfx90a"]);
+        let report = report(&project);
+        assert_eq!(report["jobs"], jobs);
+        assert_eq!(report["misses"].as_array().unwrap().len(), kinds_of_miss);
+    }
 }
 
 #[test]
