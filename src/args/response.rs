@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::formats::quoting::{self, MAX_WORDS};
 use crate::text::{concat_os, os};
@@ -87,27 +88,25 @@ impl Expansion {
     }
 
     fn read(&mut self, path: &Path) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
         let file = fs::File::open(path)?;
         // Only a device or a pipe has to be read to find that it is too long.
         let (size, room) = (file.metadata()?.len(), MAX_BYTES - self.bytes_read);
+        let (mut file, mut text) = (file.take(room + 1), Vec::new());
         if size <= room {
-            file.take(room + 1).read_to_end(&mut bytes)?;
+            // Like clang, this decodes UTF-16 that has a byte-order mark, and takes any other bytes as they are.
+            DecodeReaderBytesBuilder::new()
+                .utf8_passthru(true)
+                .strip_bom(true)
+                .build(&mut file)
+                .read_to_end(&mut text)?;
         }
         self.files_read += 1;
-        self.bytes_read += size.max(bytes.len() as u64);
+        self.bytes_read += size.max(room + 1 - file.limit());
         ensure!(
             self.files_read <= MAX_FILES && self.bytes_read <= MAX_BYTES && self.open.len() < 200,
             "the files of this line pass the limit of {MAX_FILES} files, 200 levels or {} MiB",
             MAX_BYTES >> 20
         );
-        // Clang reads UTF-16 that has a byte-order mark.
-        let (encoding, mark) = encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding_rs::UTF_8, 0));
-        let text = if encoding == encoding_rs::UTF_8 {
-            bytes.split_off(mark)
-        } else {
-            encoding.decode(&bytes).0.into_owned().into_bytes()
-        };
         ensure!(!text.contains(&0), "it holds a NUL byte\n  help: save it as UTF-8 text");
         Ok(text)
     }
@@ -158,6 +157,21 @@ mod tests {
         let utf16: Vec<u8> = "\u{feff}-c 'é.hip'\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
         for saved in ["-c é.hip".as_bytes(), "\u{feff}-c\r\n\r\né.hip\r\n".as_bytes(), &utf16] {
             assert_eq!(expanded(saved).unwrap(), os_words(&["-c", "é.hip", "@missing"]));
+        }
+    }
+
+    #[test]
+    fn bytes_that_are_no_utf8_and_the_shortest_files_stay_as_they_are() {
+        for mark in ["", "\u{feff}"] {
+            for word in [&b"\xe9.hip"[..], b"a", b"ab", b"\xff"] {
+                assert_eq!(
+                    expanded(&[mark.as_bytes(), word].concat()).unwrap(),
+                    [os(word), "@missing".into()]
+                );
+            }
+        }
+        for empty in [&b""[..], b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"] {
+            assert_eq!(expanded(empty).unwrap(), ["@missing"]);
         }
     }
 

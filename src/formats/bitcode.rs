@@ -1,46 +1,48 @@
-//! The symbol table that LLVM stores at the end of a bitcode file, for linkers.
+//! What hipdrv needs to know of an LLVM bitcode file, and the one edit that it makes to one.
+
+use bstr::ByteSlice;
 
 use super::FormatError;
+use super::bitstream::{Record, walk};
 use super::cursor::slice;
 use super::symbols::Symbol;
 
 pub const MAGIC: &[u8] = b"BC\xc0\xde";
 
-const STRING_TABLE_BLOCK: u32 = 23;
-const SYMBOL_TABLE_BLOCK: u32 = 25;
-/// Where the table's header gives the place and number of the symbols, in 32-bit words.
+const MODULE_BLOCK: u64 = 8;
+const ATTRIBUTE_GROUP_BLOCK: u64 = 10;
+const CONSTANTS_BLOCK: u64 = 11;
+const STRING_TABLE_BLOCK: u64 = 23;
+const SYMBOL_TABLE_BLOCK: u64 = 25;
+const MODULE_HASH: (u64, u64) = (MODULE_BLOCK, 17);
+const STRING_CONSTANT: (u64, u64) = (CONSTANTS_BLOCK, 8);
+
+/// The symbol table's header gives the place and the number of its symbols here, in 32-bit words.
 const SYMBOL_RANGE_AT: u64 = 7;
 const WORDS_IN_A_SYMBOL: u64 = 6;
 const UNDEFINED: u32 = 1 << 3;
 const WEAK_OR_COMMON: u32 = 1 << 4 | 1 << 5;
 const GLOBAL: u32 = 1 << 10;
-/// `llvm.compiler.used` and its kin, which any number of files may define.
+/// This flag marks `llvm.compiler.used` and its kin, which any number of files may define.
 const LLVM_OWN: u32 = 1 << 11;
 
-/// The global symbols; none if the file has no table.
+/// Returns the global symbols in the table that LLVM stores for linkers. A file may have no table.
 pub fn symbols(data: &[u8]) -> Result<Vec<Symbol<'_>>, FormatError> {
-    read(data)
-        .ok_or_else(|| FormatError::malformed("the LLVM bitcode's blocks or symbols do not fit the file"))
-}
-
-fn word(data: &[u8], index: u64) -> Option<u32> {
-    Some(u32::from_le_bytes(slice(data, index * 4, 4)?.try_into().ok()?))
-}
-
-fn read(data: &[u8]) -> Option<Vec<Symbol<'_>>> {
     let (mut strings, mut table) = (None, None);
-    let mut at = 1;
-    // A top-level block starts with a word that holds its id, and a word with its length.
-    while let (Some(head), Some(length)) = (word(data, at), word(data, at + 1)) {
-        let block = slice(data, (at + 2) * 4, u64::from(length) * 4)?;
-        match head >> 2 & 0xff {
-            STRING_TABLE_BLOCK => strings = Some(blob(block)?),
-            SYMBOL_TABLE_BLOCK => table = Some(blob(block)?),
-            _ => {}
-        }
-        at += 2 + u64::from(length);
-    }
-    let (Some(strings), Some(table)) = (strings, table) else { return Some(Vec::new()) };
+    let is_table = |block| matches!(block, STRING_TABLE_BLOCK | SYMBOL_TABLE_BLOCK);
+    walk(data, is_table, |record| match record.block {
+        STRING_TABLE_BLOCK => strings = Some(record.blob),
+        SYMBOL_TABLE_BLOCK => table = Some(record.blob),
+        _ => {}
+    })?;
+    let (Some(strings), Some(table)) = (strings, table) else { return Ok(Vec::new()) };
+    global_symbols(table, strings)
+        .ok_or_else(|| FormatError::malformed("the LLVM bitcode's symbols do not fit the file"))
+}
+
+fn global_symbols<'a>(table: &[u8], strings: &'a [u8]) -> Option<Vec<Symbol<'a>>> {
+    let word =
+        |data: &[u8], index: u64| Some(u32::from_le_bytes(slice(data, index * 4, 4)?.try_into().ok()?));
     let (start, count) = (word(table, SYMBOL_RANGE_AT)?, word(table, SYMBOL_RANGE_AT + 1)?);
     let rows = slice(table, start.into(), u64::from(count) * WORDS_IN_A_SYMBOL * 4)?;
     let mut symbols = Vec::new();
@@ -53,34 +55,77 @@ fn read(data: &[u8]) -> Option<Vec<Symbol<'_>>> {
     Some(symbols)
 }
 
-/// Both tables are blocks of one record: 24 bits that define and select its form, a length in
-/// 6-bit pieces, and the bytes, from the next word on.
-fn blob(block: &[u8]) -> Option<&[u8]> {
-    let bits = u64::from(word(block, 0)?) | u64::from(word(block, 1)?) << 32;
-    let mut length = 0;
-    for piece in 0..6 {
-        let (start, end) = (24 + 6 * piece, 30 + 6 * piece);
-        length |= (bits >> start & 0x1f) << (5 * piece);
-        if bits >> start & 0x20 == 0 {
-            return slice(block, u64::div_ceil(end, 32) * 4, length);
+/// Returns the byte strings among the module's constants. Under `-flto`, the new driver's `-fgpu-rdc`
+/// objects keep their GPU code in one.
+pub fn global_strings(data: &[u8]) -> Result<Vec<Vec<u8>>, FormatError> {
+    let mut strings = Vec::new();
+    let keep_string = |record: &Record| {
+        if (record.block, record.code) == STRING_CONSTANT {
+            strings.push(record.text.clone());
+        }
+    };
+    walk(data, |block| matches!(block, MODULE_BLOCK | CONSTANTS_BLOCK), keep_string)?;
+    Ok(strings)
+}
+
+/// Says whether the module holds a hash of its own bytes, as for ThinLTO. A damaged file may, so it counts.
+#[cfg_attr(not(test), allow(dead_code))]
+pub fn has_module_hash(data: &[u8]) -> bool {
+    let mut found = false;
+    let walked = walk(
+        data,
+        |block| block == MODULE_BLOCK,
+        |record| found |= (record.block, record.code) == MODULE_HASH,
+    );
+    found || walked.is_err()
+}
+
+/// Says whether assembly, an attribute or another unabbreviated record holds one of `words`, which are in
+/// lower case and match in either. A damaged file may, so it counts.
+pub fn has_word(data: &[u8], words: &[&str]) -> bool {
+    let mut found = false;
+    let search = |record: &Record| {
+        // Most records are instructions, whose numbers are too small to be letters.
+        if !record.positions.is_empty() && record.text.iter().any(u8::is_ascii_alphabetic) {
+            let text = record.text.to_ascii_lowercase();
+            found |= words.iter().any(|word| text.contains_str(word));
+        }
+    };
+    let walked = walk(data, |_| true, search);
+    found || walked.is_err()
+}
+
+/// Changes the value of the attribute `key` wherever it is `from`. Both values are printable ASCII, and
+/// equally long, so nothing moves.
+pub fn replace_attribute(data: &mut [u8], key: &str, from: &str, to: &str) -> Result<(), FormatError> {
+    let (attribute, mut characters) = (format!("{key}\0{from}\0"), Vec::new());
+    let find = |record: &Record| {
+        if record.block == ATTRIBUTE_GROUP_BLOCK {
+            for start in record.text.find_iter(&attribute) {
+                let positions = record.positions.iter().skip(start + key.len() + 1).copied();
+                characters.extend(positions.zip(from.bytes().zip(to.bytes())));
+            }
+        }
+    };
+    walk(data, |block| matches!(block, MODULE_BLOCK | ATTRIBUTE_GROUP_BLOCK), find)?;
+    for (start, (old, new)) in characters {
+        // A printable character takes five bits, a bit that says that more follow, and then the rest.
+        for bit in (0..7).filter(|bit| (old ^ new) >> bit & 1 == 1) {
+            let at = start + bit + usize::from(bit >= 5);
+            data[at / 8] ^= 1 << (at % 8);
         }
     }
-    None
+    Ok(())
 }
 
 #[cfg(test)]
 pub mod tests {
     use super::*;
+    use crate::formats::bitstream::BitWriter;
 
-    fn block(id: u32, blob: &[u8]) -> Vec<u8> {
-        let length = blob.len() as u64;
-        let head = (length & 0x1f | 0x20 | (length >> 5) << 6) << 24;
-        let mut body = [&head.to_le_bytes()[..], blob].concat();
-        body.resize(body.len().next_multiple_of(4) + 4, 0);
-        [&(1 | id << 2 | 3 << 10).to_le_bytes()[..], &(body.len() as u32 / 4).to_le_bytes(), &body].concat()
-    }
+    const FUNCTION_BLOCK: u64 = 12;
 
-    /// Defines `f`, needs `gh`, and has a local symbol.
+    /// The file defines `f`, needs `gh`, and has a local symbol.
     pub fn sample() -> Vec<u8> {
         let rows = [
             [0, 1, 0, 0, 0, GLOBAL],
@@ -89,17 +134,80 @@ pub mod tests {
             [3, 1, 0, 0, 0, GLOBAL | LLVM_OWN],
         ];
         let table = [0, 0, 0, 0, 0, 0, 0, 36, 4].into_iter().chain(rows.concat()).flat_map(u32::to_le_bytes);
-        let table = block(SYMBOL_TABLE_BLOCK, &table.collect::<Vec<_>>());
-        [MAGIC, &table, &block(STRING_TABLE_BLOCK, b"fghl")].concat()
+        BitWriter::default()
+            .block(SYMBOL_TABLE_BLOCK, |block| block.blob(&table.collect::<Vec<_>>()))
+            .block(STRING_TABLE_BLOCK, |block| block.blob(b"fghl"))
+            .finish()
+    }
+
+    /// The module is for `gpu`, and has a function with `assembly`. Each `shift` moves its attributes.
+    pub fn module(gpu: &str, assembly: &str, shift: usize) -> Vec<u8> {
+        let attributes = [vec![1; shift], format!("target-cpu\0{gpu}\0").into()].concat();
+        let (_, string) = STRING_CONSTANT;
+        let mut file = BitWriter::default();
+        file.block(MODULE_BLOCK, |module| {
+            module
+                .block(0, |info| info.record(1, &[CONSTANTS_BLOCK as u8]).define_array(string))
+                .block(ATTRIBUTE_GROUP_BLOCK, |groups| groups.record(3, &attributes))
+                .block(CONSTANTS_BLOCK, |constants| {
+                    constants.array(b".include\xff").record(string, b"\x10\0")
+                })
+                .block(FUNCTION_BLOCK, |function| {
+                    function.block(CONSTANTS_BLOCK, |constants| constants.record(30, assembly.as_bytes()))
+                })
+        });
+        file.finish()
     }
 
     #[test]
-    fn global_symbols_are_read_and_damage_is_no_panic() {
+    fn global_symbols_are_read() {
         let data = sample();
         let found: Vec<_> =
             symbols(&data).unwrap().iter().map(|symbol| (symbol.name, symbol.defined)).collect();
         assert_eq!(found, [(&b"f"[..], true), (b"gh", false)]);
-        let refused = crate::formats::mutation::damaged(&data, 3000).filter(|data| symbols(data).is_err());
-        assert!(refused.count() > 100);
+    }
+
+    #[test]
+    fn strings_are_found_in_records_of_both_forms() {
+        assert_eq!(global_strings(&module("gfx900", "", 0)).unwrap(), [&b".include\xff"[..], b"\x10\0"]);
+    }
+
+    #[test]
+    fn a_word_is_found_in_assembly_in_either_case_and_not_in_data() {
+        for (text, is_there) in
+            [(".include", true), (".InClUdE", true), (".includ", false), ("include", false)]
+        {
+            let data = module("gfx900", &format!("\n{text} "), 0);
+            assert_eq!(has_word(&data, &["gfx1030", ".include"]), is_there, "{text}");
+            assert!(has_word(&data[..data.len() - 4], &["gfx1030"]));
+        }
+    }
+
+    #[test]
+    fn an_attribute_is_replaced_at_every_bit() {
+        for shift in 0..16 {
+            let mut data = module("gfx900", "", shift);
+            replace_attribute(&mut data, "target-cpu", "gfx900", "gfx90c").unwrap();
+            assert_eq!(data, module("gfx90c", "", shift));
+        }
+    }
+
+    #[test]
+    fn only_the_modules_own_record_is_its_hash() {
+        let with_record_in = |id| {
+            let mut file = BitWriter::default();
+            file.block(id, |block| block.record(MODULE_HASH.1, &[1; 5])).finish()
+        };
+        assert!(has_module_hash(&with_record_in(MODULE_BLOCK)));
+        assert!(!has_module_hash(&with_record_in(CONSTANTS_BLOCK)));
+        assert!(!has_module_hash(&module("gfx900", "", 0)));
+    }
+
+    #[test]
+    fn damage_is_no_panic() {
+        crate::fuzz::fuzz(vec![module("gfx900", "s_nop", 0)], &[], |data| {
+            replace_attribute(&mut data.to_vec(), "target-cpu", "gfx900", "gfx90c")?;
+            Ok(format!("{} {}", global_strings(data)?.len(), has_word(data, &["s_nop"])))
+        });
     }
 }

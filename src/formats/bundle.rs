@@ -101,7 +101,6 @@ pub fn device_target(id: &str) -> Option<TargetId> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::mutation::damaged;
 
     const ENTRIES: [Entry; 2] = [
         Entry { id: "host-x86_64-unknown-linux-gnu-", content: b"" },
@@ -137,11 +136,12 @@ mod tests {
     #[test]
     fn damage_never_reaches_outside_the_data() {
         let sound = bundled(&ENTRIES, 8);
-        for data in damaged(&sound, 5000) {
-            if let Ok((_, length)) = read_prefix(&data) {
-                assert!(length <= data.len() && data.len() == sound.len());
-            }
-        }
+        assert!((0..sound.len()).all(|length| read_prefix(&sound[..length]).is_err()));
+        crate::fuzz::fuzz(vec![sound], &[], |data| {
+            let (entries, length) = read_prefix(data)?;
+            assert!(length <= data.len());
+            Ok(entries.len().to_string())
+        });
     }
 
     #[test]

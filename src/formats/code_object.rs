@@ -109,8 +109,8 @@ impl<'a> CodeObject<'a> {
             sgprs: kernel.sgprs,
             lds: kernel.lds,
             wave_size: kernel.wave_size,
-            min_workgroup_size: kernel.required_workgroup_size.unwrap_or(1),
-            max_workgroup_size: kernel.required_workgroup_size.unwrap_or(kernel.max_workgroup_size),
+            min_workgroup_size: kernel.required_workgroup_size().unwrap_or(1),
+            max_workgroup_size: kernel.required_workgroup_size().unwrap_or(kernel.max_workgroup_size),
             cu_mode: rsrc1.is_some_and(|rsrc1| rsrc1 & RSRC1_WGP_MODE == 0),
         }))
     }
@@ -197,7 +197,6 @@ fn symbols<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::mutation::damaged;
     use crate::formats::samples::code_object;
 
     const ABI_VERSION_AT: usize = 8;
@@ -232,11 +231,12 @@ mod tests {
     fn damage_invents_no_kernels() {
         let sound = code_object(2);
         assert_eq!(CodeObject::read(&sound).unwrap().kernels.unwrap().len(), 2);
-        for data in damaged(&sound, 5000) {
-            let Ok(code) = CodeObject::read(&data) else { continue };
+        crate::fuzz::fuzz(vec![sound], &[], |data| {
+            let code = CodeObject::read(data)?;
             let kernels = code.kernels.as_deref().unwrap_or_default();
             assert!(kernels.len() <= 2);
             assert!(kernels.iter().filter_map(|kernel| code.occupancy(kernel)).all(|found| found.waves > 0));
-        }
+            Ok(kernels.len().to_string())
+        });
     }
 }

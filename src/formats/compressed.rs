@@ -132,7 +132,6 @@ impl<'a> Header<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::mutation::damaged;
 
     fn sample() -> Vec<u8> {
         b"some bundle, ".repeat(30)
@@ -178,11 +177,10 @@ mod tests {
 
     #[test]
     fn damage_never_gives_other_bytes() {
-        for sound in every_form(&sample()) {
-            for bundle in damaged(&sound, 1000).filter_map(|data| decompress(&data).ok()) {
-                assert_eq!(bundle, sample());
-            }
-        }
+        crate::fuzz::fuzz(every_form(&sample()).into_iter().collect(), &[], |data| {
+            assert_eq!(decompress(data)?, sample());
+            Ok(String::new())
+        });
     }
 
     #[test]

@@ -34,3 +34,7 @@ impl<'a> Cursor<'a> {
 pub fn slice(data: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
     data.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(size).ok()?)
 }
+
+pub fn skip_padding(data: &[u8]) -> &[u8] {
+    &data[data.iter().position(|&byte| byte != 0).unwrap_or(data.len())..]
+}

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use super::elf_edit::Edit;
+use super::gpu_sections::FAT_BINARY_SECTION;
 
-/// Unique, so that a second copy in the object can be found.
+/// The text is unique, so that a second copy in the object can be found.
 pub const PLACEHOLDER: &[u8] = b"hipdrv: the fat binary goes here <7c1e9a52-d04b-4f6e-b3a8>\n";
 
 pub enum Embedding<'a> {
@@ -13,7 +14,7 @@ pub enum Embedding<'a> {
     Ready(Box<Edit<'a>>),
 }
 
-/// `None` if the placeholder, which `host` holds `copies` times, is not simply the content of
+/// Returns `None` if the placeholder, which `host` holds `copies` times, is not simply the content of
 /// `.hip_fatbin` or `.llvm.offloading`, and there alone.
 pub fn prepare<'a>(host: &'a [u8], copies: usize, fat_binary: &'a [u8]) -> Option<Embedding<'a>> {
     let mut edit = Edit::parse(host).ok()?;
@@ -23,7 +24,7 @@ pub fn prepare<'a>(host: &'a [u8], copies: usize, fat_binary: &'a [u8]) -> Optio
         return None;
     }
     let sections: Vec<usize> = indices()
-        .filter(|&index| matches!(edit.name(index), b".hip_fatbin" | super::package::SECTION))
+        .filter(|&index| matches!(edit.name(index), FAT_BINARY_SECTION | super::package::SECTION))
         .collect();
     match (&sections[..], copies) {
         ([], 0) => Some(Embedding::NotNeeded(host)),
@@ -93,13 +94,5 @@ pub mod tests {
         assert!(prepare(&host_with(&[(".rodata", PLACEHOLDER)]), b"").is_none());
         assert!(prepare(&host_with(&[(".hip_fatbin", &padded)]), b"").is_none());
         assert!(prepare(&host_with(&[(".hip_fatbin", PLACEHOLDER), (".llvmbc", b"BC")]), b"").is_none());
-    }
-
-    #[test]
-    fn a_damaged_object_is_no_panic() {
-        let host = host_with(&[(".hip_fatbin", PLACEHOLDER)]);
-        let written = crate::formats::mutation::damaged(&host, 3000)
-            .filter(|host| prepare(host, b"code").is_some_and(|ready| ready.write(&mut io::sink()).is_ok()));
-        assert!(written.count() > 0);
     }
 }

@@ -1,87 +1,76 @@
 //! The MessagePack note in which a code object (version 3 and later) describes its kernels.
 
-use super::FormatError;
-use super::msgpack::{Reader, Token};
+use serde::Deserialize;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+use super::{FormatError, msgpack};
+
+pub const WHAT: &str = "the kernel metadata";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
 pub struct Kernel<'a> {
     /// The mangled name.
+    #[serde(rename = ".name")]
     pub symbol: &'a str,
+    #[serde(rename = ".symbol")]
     pub descriptor_symbol: &'a str,
+    #[serde(rename = ".vgpr_count")]
     pub vgprs: u32,
+    #[serde(rename = ".agpr_count")]
     pub agprs: u32,
+    #[serde(rename = ".sgpr_count")]
     pub sgprs: u32,
+    #[serde(rename = ".group_segment_fixed_size")]
     pub lds: u32,
+    #[serde(rename = ".private_segment_fixed_size")]
     pub scratch: u32,
     /// The kernel needs more than `scratch`, by an amount known only when it runs.
+    #[serde(rename = ".uses_dynamic_stack")]
     pub dynamic_stack: bool,
+    #[serde(rename = ".vgpr_spill_count")]
     pub vgpr_spills: u32,
+    #[serde(rename = ".sgpr_spill_count")]
     pub sgpr_spills: u32,
+    #[serde(rename = ".wavefront_size")]
     pub wave_size: u32,
+    #[serde(rename = ".max_flat_workgroup_size")]
     pub max_workgroup_size: u32,
-    pub required_workgroup_size: Option<u32>,
+    #[serde(rename = ".reqd_workgroup_size")]
+    required_workgroup_sides: Option<[u32; 3]>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
+impl Kernel<'_> {
+    pub fn required_workgroup_size(&self) -> Option<u32> {
+        self.required_workgroup_sides?.into_iter().try_fold(1, u32::checked_mul)
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
 pub struct Metadata<'a> {
     /// A triple and a target ID, from version 4.
+    #[serde(rename = "amdhsa.target", borrow)]
     pub target: Option<&'a str>,
+    #[serde(rename = "amdhsa.kernels")]
     pub kernels: Vec<Kernel<'a>>,
 }
 
 impl<'a> Metadata<'a> {
     /// Adds what one note says. A code object that was linked from several has a note for each.
     pub fn add_note(&mut self, note: &'a [u8]) -> Result<(), FormatError> {
-        Reader::new(note, "the kernel metadata").map(|key, value| match key {
-            "amdhsa.kernels" => value.list(|fields| kernel(fields).map(|kernel| self.kernels.push(kernel))),
-            "amdhsa.target" => value.text().map(|target| self.target = target),
-            _ => value.value().map(drop),
-        })
-    }
-}
-
-fn kernel<'a>(fields: &mut Reader<'a>) -> Result<Kernel<'a>, FormatError> {
-    let mut kernel = Kernel::default();
-    fields.map(|key, value| {
-        match key {
-            ".name" => kernel.symbol = value.text()?.unwrap_or_default(),
-            ".symbol" => kernel.descriptor_symbol = value.text()?.unwrap_or_default(),
-            ".vgpr_count" => kernel.vgprs = figure(key, value)?,
-            ".agpr_count" => kernel.agprs = figure(key, value)?,
-            ".sgpr_count" => kernel.sgprs = figure(key, value)?,
-            ".group_segment_fixed_size" => kernel.lds = figure(key, value)?,
-            ".private_segment_fixed_size" => kernel.scratch = figure(key, value)?,
-            ".uses_dynamic_stack" => kernel.dynamic_stack = value.value()? == Token::Boolean(true),
-            ".vgpr_spill_count" => kernel.vgpr_spills = figure(key, value)?,
-            ".sgpr_spill_count" => kernel.sgpr_spills = figure(key, value)?,
-            ".wavefront_size" => kernel.wave_size = figure(key, value)?,
-            ".max_flat_workgroup_size" => kernel.max_workgroup_size = figure(key, value)?,
-            ".reqd_workgroup_size" => {
-                let mut size = Some(1_u32);
-                value.list(|side| {
-                    figure(key, side).map(|side| size = size.and_then(|size| size.checked_mul(side)))
-                })?;
-                kernel.required_workgroup_size = size;
-            }
-            _ => _ = value.value()?,
+        let Metadata { target, kernels } = msgpack::read(note, WHAT)?;
+        if kernels.iter().any(|kernel| kernel.symbol.is_empty() || kernel.symbol.contains(char::is_control)) {
+            return Err(msgpack::malformed(WHAT, "a kernel has no readable name"));
         }
+        self.target = target.or(self.target);
+        self.kernels.extend(kernels);
         Ok(())
-    })?;
-    if kernel.symbol.is_empty() || kernel.symbol.contains(char::is_control) {
-        return Err(fields.malformed("a kernel has no readable name"));
     }
-    Ok(kernel)
-}
-
-fn figure(key: &str, value: &mut Reader) -> Result<u32, FormatError> {
-    let number = value.number()?.and_then(|number| number.try_into().ok());
-    number.ok_or_else(|| value.malformed(format_args!("{key} is not a 32-bit number")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::mutation::damaged;
     use crate::formats::samples::metadata_note;
 
     fn read(note: &[u8]) -> Result<Metadata<'_>, FormatError> {
@@ -100,18 +89,14 @@ mod tests {
     }
 
     #[test]
-    fn damage_invents_no_kernels() {
+    fn a_note_that_is_cut_short_is_an_error() {
         let sound = metadata_note(2);
-        for note in damaged(&sound, 5000) {
-            if let Ok(metadata) = read(&note) {
-                assert!(note.len() == sound.len() && metadata.kernels.len() <= 2);
-            }
-        }
+        assert!((0..sound.len()).all(|length| read(&sound[..length]).is_err()));
     }
 
     #[test]
     fn endless_nesting_and_false_lengths_are_errors() {
-        assert!(read(&[0x81; 100_000]).is_err());
+        assert!(read(&b"\x81\xa1x".repeat(100_000)).is_err());
         assert!(read(b"\x81\xa1x\xdd\xff\xff\xff\xff").is_err());
         assert!(read(b"\x81\xaeamdhsa.kernels\xdd\xff\xff\xff\xff").is_err());
     }

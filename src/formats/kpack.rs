@@ -4,45 +4,70 @@
 //! An archive is the magic, a version of 4 bytes, and in 8 bytes the place of a MessagePack table of contents.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
 
 use super::FormatError;
 use super::cursor::{Cursor, slice};
 use super::inflate::inflate;
-use super::msgpack::Reader;
+use super::msgpack;
 
 pub const MAGIC: &[u8] = b"KPAK";
 pub const REFERENCE_SECTION: &str = ".rocm_kpack_ref";
-/// In a search path, stands for a target ID.
+/// In a search path, this stands for a target ID.
 pub const ANY_GPU: &str = "@GFXARCH@";
 
 const WHAT: &str = "the kpack archive";
 
-/// What a library keeps in place of its code.
-#[derive(Debug, Default, PartialEq, Eq)]
+/// A library keeps this in place of its code.
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
 pub struct Reference<'a> {
     /// The library's name in the archives.
+    #[serde(rename = "kernel_name")]
     pub binary: &'a str,
-    /// From the library's own folder.
+    /// They start from the library's own folder.
+    #[serde(rename = "kpack_search_paths")]
     pub search_paths: Vec<&'a str>,
 }
 
 impl<'a> Reference<'a> {
     pub fn read(section: &'a [u8]) -> Result<Self, FormatError> {
-        let mut reference = Self::default();
-        Reader::new(section, "the reference to kpack archives").map(|key, value| match key {
-            "kernel_name" => line(value).map(|name| reference.binary = name),
-            "kpack_search_paths" => {
-                value.list(|path| line(path).map(|path| reference.search_paths.push(path)))
-            }
-            _ => value.value().map(drop),
-        })?;
+        let what = "the reference to kpack archives";
+        let reference: Self = msgpack::read(section, what)?;
+        check_names(&[&reference.search_paths[..], &[reference.binary]].concat(), what)?;
         Ok(reference)
     }
 }
 
-fn line<'a>(value: &mut Reader<'a>) -> Result<&'a str, FormatError> {
-    let text = value.text()?.filter(|text| !text.contains(char::is_control));
-    text.ok_or_else(|| value.malformed("a name is not a line of text"))
+fn check_names(names: &[&str], what: &str) -> Result<(), FormatError> {
+    if names.iter().any(|name| name.contains(char::is_control)) {
+        return Err(msgpack::malformed(what, "a name is not a line of text"));
+    }
+    Ok(())
+}
+
+#[derive(Deserialize)]
+struct TableOfContents<'a> {
+    compression_scheme: Option<&'a str>,
+    zstd_offset: Option<u64>,
+    #[serde(default)]
+    blobs: Vec<BlobRange>,
+    /// The keys are a library's name, and then a target ID.
+    toc: BTreeMap<&'a str, BTreeMap<&'a str, TocEntry>>,
+}
+
+#[derive(Deserialize)]
+struct BlobRange {
+    offset: u64,
+    size: u64,
+}
+
+#[derive(Deserialize)]
+struct TocEntry {
+    ordinal: usize,
+    original_size: Option<u64>,
 }
 
 /// One code object of an archive.
@@ -84,66 +109,43 @@ pub fn read(data: &[u8]) -> Result<Vec<Packed<'_>>, FormatError> {
     }
     let contents =
         usize::try_from(header.number(8)?).ok().and_then(|at| data.get(at..)).ok_or_else(outside)?;
-    let (mut scheme, mut frames_at, mut blobs, mut table) = ("none", None, Vec::new(), None);
-    Reader::new(contents, WHAT).map(|key, value| match key {
-        "compression_scheme" => line(value).map(|name| scheme = name),
-        "zstd_offset" => value.number().map(|offset| frames_at = offset),
-        "blobs" => value.list(|blob| {
-            let [offset, size] = numbers(blob, ["offset", "size"])?;
-            blobs.push(offset.zip(size).and_then(|(at, size)| slice(data, at, size)).ok_or_else(outside)?);
-            Ok(())
-        }),
-        _ => {
-            table = table.or((key == "toc").then_some(*value));
-            value.value().map(drop)
-        }
-    })?;
-    let compressed = match scheme {
+    let TableOfContents { compression_scheme, zstd_offset, blobs, toc } = msgpack::read(contents, WHAT)?;
+    let compressed = match compression_scheme.unwrap_or("none") {
         "none" => false,
         "zstd-per-kernel" => true,
-        _ => return Err(FormatError::too_new(format!("unknown compression '{scheme}' in {WHAT}"))),
+        other => {
+            return Err(FormatError::too_new(format!(
+                "unknown compression '{}' in {WHAT}",
+                other.escape_debug()
+            )));
+        }
     };
-    if compressed {
-        blobs = frames(data, frames_at.ok_or_else(outside)?)?;
-    }
+    let blobs = if compressed {
+        frames(data, zstd_offset.ok_or_else(outside)?)?
+    } else {
+        blobs
+            .iter()
+            .map(|blob| slice(data, blob.offset, blob.size))
+            .collect::<Option<_>>()
+            .ok_or_else(outside)?
+    };
 
     let mut all = Vec::new();
-    let mut table =
-        table.ok_or_else(|| FormatError::Malformed(format!("{WHAT} has no table of contents")))?;
-    table.map(|key, targets| {
+    for (key, targets) in toc {
         let numbered = key.rsplit_once('#').and_then(|(binary, bundle)| Some((binary, bundle.parse().ok()?)));
         let (binary, bundle) = numbered.unwrap_or((key, 0));
-        targets.map(|target, fields| {
-            if key.contains(char::is_control) || target.contains(char::is_control) {
-                return Err(fields.malformed("a name is not a line of text"));
-            }
-            let [ordinal, size] = numbers(fields, ["ordinal", "original_size"])?;
-            let stored = ordinal.and_then(|ordinal| blobs.get(usize::try_from(ordinal).ok()?));
-            all.push(Packed {
-                binary,
-                bundle,
-                target,
-                compressed,
-                stored: stored.ok_or_else(outside)?,
-                size,
-            });
-            Ok(())
-        })
-    })?;
+        let mut targets = Vec::from_iter(targets);
+        targets.sort_by_key(|(_, entry)| entry.ordinal);
+        for (target, entry) in targets {
+            check_names(&[key, target], WHAT)?;
+            let stored = blobs.get(entry.ordinal).ok_or_else(outside)?;
+            all.push(Packed { binary, bundle, target, compressed, stored, size: entry.original_size });
+        }
+    }
     Ok(all)
 }
 
-fn numbers(map: &mut Reader, keys: [&str; 2]) -> Result<[Option<u64>; 2], FormatError> {
-    let mut found = [None; 2];
-    map.map(|key, value| {
-        let number = value.number()?;
-        keys.iter().position(|wanted| *wanted == key).inspect(|&index| found[index] = number);
-        Ok(())
-    })?;
-    Ok(found)
-}
-
-/// A count, then each frame after its length.
+/// Reads a count, and then each frame after its length.
 fn frames(data: &[u8], offset: u64) -> Result<Vec<&[u8]>, FormatError> {
     let mut cursor = Cursor::new(data, WHAT);
     cursor.bytes(offset)?;
@@ -155,7 +157,6 @@ mod tests {
     use rmpv::Value;
 
     use super::*;
-    use crate::formats::mutation::damaged;
 
     fn map<const N: usize>(fields: [(&str, Value); N]) -> Value {
         Value::Map(fields.into_iter().map(|(key, value)| (key.into(), value)).collect())
@@ -189,12 +190,11 @@ mod tests {
             let [packed] = &read(&sound).unwrap()[..] else { panic!() };
             assert_eq!((packed.binary, packed.bundle, packed.target), ("lib/a#b.so", 12, "gfx90a:xnack+"));
             assert_eq!(&*packed.content().unwrap(), b"code");
-            for data in damaged(&sound, 3000) {
-                assert!(
-                    read(&data).unwrap_or_default().iter().filter_map(|code| code.content().ok()).count()
-                        <= 1
-                );
-            }
+            crate::fuzz::fuzz(vec![sound], &[], |data| {
+                let count = read(data)?.iter().filter(|code| code.content().is_ok()).count();
+                assert!(count <= 1);
+                Ok(count.to_string())
+            });
         }
     }
 }

@@ -2,7 +2,6 @@
 
 pub mod archive;
 pub mod bitcode;
-pub mod bitcode_text;
 mod bitstream;
 pub mod bundle;
 pub mod code_object;
@@ -14,13 +13,12 @@ mod elf_edit;
 pub mod embed;
 mod error;
 pub mod fatbin_object;
+mod gpu_sections;
 mod inflate;
 pub mod ir;
 pub mod kernel_metadata;
 pub mod kpack;
 mod msgpack;
-#[cfg(test)]
-pub mod mutation;
 mod offload_binary;
 pub mod outline;
 pub mod package;

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::FormatError;
-use super::cursor::{Cursor, slice};
+use super::cursor::{Cursor, skip_padding, slice};
 use super::inflate::inflate;
 
 pub const MAGIC: &[u8] = b"\x10\xff\x10\xad";
@@ -25,10 +25,10 @@ pub struct OffloadBinary<'a> {
     entries_at: u64,
     entry_count: u64,
     /// The bytes that it takes in the file.
-    pub length: usize,
+    length: usize,
 }
 
-pub struct Image<'a> {
+pub struct StoredImage<'a> {
     /// The id that this code would have in an offload bundle.
     pub id: String,
     pub content: &'a [u8],
@@ -38,8 +38,24 @@ fn outside() -> FormatError {
     FormatError::Malformed(format!("{WHAT} points past its end"))
 }
 
+/// Reads all the offload binaries in `data`. A partial link joins them, with zeros between.
+pub fn read_all(data: &[u8]) -> Result<Vec<OffloadBinary<'_>>, FormatError> {
+    let (mut binaries, mut rest) = (Vec::new(), skip_padding(data));
+    while !rest.is_empty() {
+        let binary = read_prefix(rest)?;
+        rest = skip_padding(&rest[binary.length..]);
+        binaries.push(binary);
+    }
+    Ok(binaries)
+}
+
+pub fn all_images<'a>(binaries: &'a [OffloadBinary]) -> Result<Vec<StoredImage<'a>>, FormatError> {
+    let images = binaries.iter().map(OffloadBinary::images).collect::<Result<Vec<_>, _>>()?;
+    Ok(images.into_iter().flatten().collect())
+}
+
 /// Reads the offload binary at the start of `data`.
-pub fn read_prefix(data: &[u8]) -> Result<OffloadBinary<'_>, FormatError> {
+fn read_prefix(data: &[u8]) -> Result<OffloadBinary<'_>, FormatError> {
     let mut header = Cursor::new(data, WHAT);
     if header.bytes(4)? != MAGIC {
         return Err(FormatError::malformed("not an offload binary"));
@@ -72,7 +88,7 @@ impl OffloadBinary<'_> {
         matches!(self.data, Cow::Owned(_))
     }
 
-    pub fn images(&self) -> Result<Vec<Image<'_>>, FormatError> {
+    fn images(&self) -> Result<Vec<StoredImage<'_>>, FormatError> {
         let mut entry = self.cursor_at(self.entries_at)?;
         let mut images = Vec::new();
         for _ in 0..self.entry_count {
@@ -80,7 +96,7 @@ impl OffloadBinary<'_> {
             let (strings_at, string_count) = (entry.number(8)?, entry.number(8)?);
             let content = slice(&self.data, entry.number(8)?, entry.number(8)?).ok_or_else(outside)?;
             if self.version == 1 || flags & ONLY_METADATA == 0 {
-                images.push(Image { id: self.id(offload_kind, strings_at, string_count)?, content });
+                images.push(StoredImage { id: self.id(offload_kind, strings_at, string_count)?, content });
             }
         }
         Ok(images)
@@ -130,7 +146,6 @@ impl OffloadBinary<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::mutation::damaged;
     use crate::formats::samples::offload_binary;
 
     /// Two images, and between them an entry with none.
@@ -173,8 +188,7 @@ mod tests {
 
     #[test]
     fn damage_never_gives_a_length_that_stalls_or_overruns_a_reader() {
-        for sound in [offload_binary(b"code"), several(2, false), several(3, true)] {
-            assert!(damaged(&sound, 3000).filter(|data| images(data).is_err()).count() > 100);
-        }
+        let samples = vec![offload_binary(b"code"), several(2, false), several(3, true)];
+        crate::fuzz::fuzz(samples, &[], |data| Ok(images(data)?.len().to_string()));
     }
 }

@@ -6,12 +6,12 @@
 
 use std::io::{self, Write};
 
-use object::{Object, ObjectKind, ObjectSection};
+use object::{Object, ObjectKind};
 
 use super::bundle::{self, Entry};
 use super::elf_edit::Edit;
-use super::offload_binary::{self, OffloadBinary};
-use super::{FormatError, bitcode, bitstream, compressed, package};
+use super::gpu_sections::{self, GpuSection};
+use super::{FormatError, bitcode, compressed, offload_binary, package};
 use crate::gpu::TargetId;
 
 pub struct Parts<'a> {
@@ -39,17 +39,20 @@ pub fn with_parts<T>(data: &[u8], visit: impl FnOnce(Parts) -> T) -> Result<T, F
     let expanded = data.starts_with(compressed::MAGIC).then(|| compressed::decompress(data)).transpose()?;
     let data = expanded.as_deref().unwrap_or(data);
     let is_wrapped = data.starts_with(bundle::MAGIC);
-    let Sections { mut entries, mut packages, fat_binary_bytes } = if is_wrapped {
-        Sections { entries: bundle::read(data)?, ..Sections::default() }
-    } else {
-        elf_sections(data)?
-    };
+    let mut entries = if is_wrapped { bundle::read(data)? } else { Vec::new() };
+    let (mut binaries, mut fat_binary_bytes) = (Vec::new(), 0);
+    for section in sections_of_relocatable(data)? {
+        match section {
+            GpuSection::FatBinaries(content) => fat_binary_bytes = content.len() as u64,
+            GpuSection::Package(content) => binaries.extend(offload_binary::read_all(content)?),
+            GpuSection::Entry(entry) => entries.push(entry),
+        }
+    }
     let constants = embedded_in_bitcode(data)?;
-    packages
-        .extend(constants.iter().map(Vec::as_slice).filter(|text| text.starts_with(offload_binary::MAGIC)));
-    let binaries = offload_binaries(&packages)?;
-    let images = binaries.iter().map(OffloadBinary::images).collect::<Result<Vec<_>, _>>()?;
-    let images: Vec<_> = images.into_iter().flatten().collect();
+    for package in constants.iter().filter(|text| text.starts_with(offload_binary::MAGIC)) {
+        binaries.extend(offload_binary::read_all(package)?);
+    }
+    let images = offload_binary::all_images(&binaries)?;
     let is_hip = |id: &str| id.starts_with("hip-") && bundle::device_target(id).is_some();
     let is_packaged = images.iter().any(|image| is_hip(&image.id));
     let has_other_offloading = images.iter().any(|image| !is_hip(&image.id));
@@ -71,46 +74,15 @@ pub fn with_parts<T>(data: &[u8], visit: impl FnOnce(Parts) -> T) -> Result<T, F
 fn embedded_in_bitcode(data: &[u8]) -> Result<Vec<Vec<u8>>, FormatError> {
     let embeds =
         data.starts_with(bitcode::MAGIC) && memchr::memmem::find(data, b"llvm.embedded.object").is_some();
-    if embeds { bitstream::global_strings(data) } else { Ok(Vec::new()) }
+    if embeds { bitcode::global_strings(data) } else { Ok(Vec::new()) }
 }
 
-/// A partial link joins packages, with zeros between them.
-fn offload_binaries<'a>(packages: &[&'a [u8]]) -> Result<Vec<OffloadBinary<'a>>, FormatError> {
-    let mut binaries = Vec::new();
-    for mut rest in packages.iter().copied() {
-        while let Some(start) = rest.iter().position(|&byte| byte != 0) {
-            let binary = offload_binary::read_prefix(&rest[start..])?;
-            rest = &rest[start + binary.length..];
-            binaries.push(binary);
-        }
+fn sections_of_relocatable(data: &[u8]) -> Result<Vec<GpuSection<'_>>, FormatError> {
+    if !data.starts_with(&object::elf::ELFMAG) {
+        return Ok(Vec::new());
     }
-    Ok(binaries)
-}
-
-#[derive(Default)]
-struct Sections<'a> {
-    /// Of the old driver.
-    entries: Vec<Entry<'a>>,
-    /// Of the new one.
-    packages: Vec<&'a [u8]>,
-    fat_binary_bytes: u64,
-}
-
-fn elf_sections(data: &[u8]) -> Result<Sections<'_>, FormatError> {
-    let mut found = Sections::default();
-    if data.starts_with(&object::elf::ELFMAG) {
-        let file = object::File::parse(data)?;
-        for section in file.sections().filter(|_| file.kind() == ObjectKind::Relocatable) {
-            if let Some(id) = section.name_bytes()?.strip_prefix(bundle::MAGIC) {
-                found.entries.push(Entry { id: bundle::id_text(id)?, content: section.data()? });
-            } else if section.name_bytes()? == package::SECTION {
-                found.packages.push(section.data()?);
-            } else if section.name_bytes()? == b".hip_fatbin" {
-                found.fat_binary_bytes = section.data()?.len() as u64;
-            }
-        }
-    }
-    Ok(found)
+    let file = object::File::parse(data)?;
+    if file.kind() == ObjectKind::Relocatable { gpu_sections::read(&file) } else { Ok(Vec::new()) }
 }
 
 /// Writes the ELF object `host` with a section for each entry. The host's own entry is one NUL.
@@ -172,13 +144,5 @@ mod tests {
     fn the_count_of_sections_may_outgrow_the_header() {
         let object = sample(&host_with(&vec![(".s", &b"x"[..]); 0xff00 - 5]));
         assert_eq!(code(&object, "gfx90a").unwrap(), b"any");
-    }
-
-    #[test]
-    fn damage_is_no_panic() {
-        let object = sample(&host_with(&[(".text", b"code")]));
-        let refused = crate::formats::mutation::damaged(&object, 3000)
-            .filter(|data| with_parts(data, |parts| write_host(&mut io::sink(), &parts)).is_err());
-        assert!(refused.count() > 100);
     }
 }

@@ -4,7 +4,6 @@ use bstr::ByteSlice;
 use object::{Object, ObjectSection};
 
 use super::bitcode;
-use super::bitcode_text::{bits_of, has_word};
 use super::ir::FILE_DIRECTIVES;
 
 /// Where the low byte of `e_flags`, which names the GPU, lies in a 64-bit ELF header.
@@ -42,25 +41,11 @@ impl Retarget<'_> {
         data.get_mut(MACH_OFFSET).map(|mach| *mach = self.mach)
     }
 
-    /// Attributes are records of six-bit groups, at any bit of the stream.
     fn in_bitcode(&self, data: &mut [u8]) -> Option<()> {
-        let [from, to] = [self.from, self.to].map(|name| bits_of(format!("target-cpu\0{name}\0").as_bytes()));
-        let bit = |data: &[u8], at: usize| data.get(at / 8).map(|byte| byte >> (at % 8) & 1 == 1);
-        for skipped in 0..8 {
-            let pack = |bits: &[bool]| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit));
-            let whole_bytes: Vec<u8> = from[skipped..].chunks_exact(8).map(pack).collect();
-            let starts: Vec<usize> =
-                data.find_iter(&whole_bytes).filter_map(|at| (at * 8).checked_sub(skipped)).collect();
-            for start in starts {
-                if from.iter().zip(start..).all(|(&wanted, at)| bit(data, at) == Some(wanted)) {
-                    let changed = from.iter().zip(&to).zip(start..).filter(|((old, new), _)| old != new);
-                    changed.for_each(|(_, at)| data[at / 8] ^= 1 << (at % 8));
-                }
-            }
-        }
+        bitcode::replace_attribute(data, "target-cpu", self.from, self.to).ok()?;
         // Assembly can ask which GPU it is for, and so can a file that it includes.
-        let asks = has_word(data, &[&FILE_DIRECTIVES[..], &[".amdgcn.", ".amdgcn_", self.from]].concat());
-        (from.len() == to.len() && !asks).then_some(())
+        let words = [&FILE_DIRECTIVES[..], &[".amdgcn.", ".amdgcn_", self.from]].concat();
+        if bitcode::has_word(data, &words) { None } else { Some(()) }
     }
 }
 
@@ -71,19 +56,11 @@ mod tests {
     const TO_90C: Retarget = Retarget { from: "gfx900", to: "gfx90c", mach: 0x32 };
 
     #[test]
-    fn an_attribute_is_found_at_every_bit() {
-        let mut rng = fastrand::Rng::with_seed(4);
-        for offset in 0..64 {
-            let noise: Vec<bool> = (0..offset).map(|_| rng.bool()).collect();
-            let [mut data, wanted] = ["gfx900", "gfx90c"].map(|name| {
-                let bits =
-                    [&noise[..], &bits_of(format!("target-cpu\0{name}\0").as_bytes()), &noise].concat();
-                let bytes =
-                    bits.chunks(8).map(|bits| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit)));
-                bitcode::MAGIC.iter().copied().chain(bytes).collect::<Vec<u8>>()
-            });
-            assert_eq!((TO_90C.apply(&mut data), data), (Some(()), wanted));
-        }
+    fn bitcode_is_changed_unless_its_assembly_may_ask_for_the_gpu() {
+        let module = |gpu, assembly| bitcode::tests::module(gpu, assembly, 0);
+        let mut data = module("gfx900", "s_nop 0");
+        assert_eq!((TO_90C.apply(&mut data), data), (Some(()), module("gfx90c", "s_nop 0")));
+        assert_eq!(TO_90C.apply(&mut module("gfx900", ".if .amdgcn.gfx_generation_stepping")), None);
     }
 
     #[test]

@@ -3,6 +3,8 @@
 use object::{Object, ObjectSection};
 
 use super::bundle::{self, Entry};
+use super::cursor::skip_padding;
+use super::gpu_sections::{self, GpuSection};
 use super::{FormatError, code_object, compressed, kpack, offload_binary};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
@@ -22,7 +24,7 @@ pub fn recognises(data: &[u8]) -> bool {
         .any(|magic| data.starts_with(magic))
 }
 
-/// Where the code of a host binary went, if it was moved into kpack archives.
+/// Says where the code of a host binary went, if it was moved into kpack archives.
 pub fn kpack_reference(data: &[u8]) -> Result<Option<kpack::Reference<'_>>, FormatError> {
     if !data.starts_with(ELF_MAGIC) || code_object::is_code_object(data) {
         return Ok(None);
@@ -52,16 +54,11 @@ fn scan_host_elf<E: From<FormatError>>(
     visit: &mut impl FnMut(FatBinary) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut rdc_entries = Vec::new();
-    for section in object::File::parse(data).map_err(FormatError::from)?.sections() {
-        let content = || section.data().map_err(FormatError::from);
-        match section.name_bytes().map_err(FormatError::from)? {
-            b".hip_fatbin" => scan_loadable(content()?, visit)?,
-            b".llvm.offloading" => scan_offload_binaries(content()?, visit)?,
-            name => {
-                if let Some(id) = name.strip_prefix(bundle::MAGIC) {
-                    rdc_entries.push(Entry { id: bundle::id_text(id)?, content: content()? });
-                }
-            }
+    for section in gpu_sections::read(&object::File::parse(data).map_err(FormatError::from)?)? {
+        match section {
+            GpuSection::FatBinaries(content) => scan_loadable(content, visit)?,
+            GpuSection::Package(content) => scan_offload_binaries(content, visit)?,
+            GpuSection::Entry(entry) => rdc_entries.push(entry),
         }
     }
     if rdc_entries.is_empty() {
@@ -72,7 +69,7 @@ fn scan_host_elf<E: From<FormatError>>(
     visit(FatBinary { entries: &rdc_entries, compressed: false, stored: data })
 }
 
-/// What the runtime can be handed: a lone code object, or bundles that a linker put end to end.
+/// Reads what the runtime can be handed: a lone code object, or bundles that a linker put end to end.
 fn scan_loadable<E: From<FormatError>>(
     data: &[u8],
     visit: &mut impl FnMut(FatBinary) -> Result<(), E>,
@@ -105,31 +102,17 @@ fn scan_offload_binaries<E: From<FormatError>>(
     data: &[u8],
     visit: &mut impl FnMut(FatBinary) -> Result<(), E>,
 ) -> Result<(), E> {
-    let mut binaries = Vec::new();
-    let mut rest = data;
-    while !rest.is_empty() {
-        let binary = offload_binary::read_prefix(rest)?;
-        rest = skip_padding(&rest[binary.length..]);
-        binaries.push(binary);
-    }
-    let mut images = Vec::new();
-    for binary in &binaries {
-        images.extend(binary.images()?);
-    }
+    let binaries = offload_binary::read_all(data)?;
+    let images = offload_binary::all_images(&binaries)?;
     let entries: Vec<_> =
         images.iter().map(|image| Entry { id: &image.id, content: image.content }).collect();
     let compressed = binaries.iter().any(|binary| binary.is_compressed());
     visit(FatBinary { entries: &entries, compressed, stored: data })
 }
 
-fn skip_padding(data: &[u8]) -> &[u8] {
-    &data[data.iter().position(|&byte| byte != 0).unwrap_or(data.len())..]
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::mutation::damaged;
     use crate::formats::samples::{code_object, host_object, offload_binary};
 
     /// Each fat binary's ids, joined by spaces.
@@ -173,11 +156,10 @@ mod tests {
 
     #[test]
     fn damage_invents_no_fat_binaries() {
-        let sound = object_of_every_kind();
-        for data in damaged(&sound, 5000).filter(|data| recognises(data)) {
-            if let Ok(found) = ids(&data) {
-                assert!(data.len() == sound.len() && found.iter().filter(|ids| !ids.is_empty()).count() <= 5);
-            }
-        }
+        crate::fuzz::fuzz(vec![object_of_every_kind()], &[], |data| {
+            let count = ids(data)?.iter().filter(|ids| !ids.is_empty()).count();
+            assert!(count <= 5);
+            Ok(count.to_string())
+        });
     }
 }

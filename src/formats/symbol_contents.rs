@@ -14,7 +14,7 @@ use object::{
     RelocationKind, RelocationTarget, SectionKind, SymbolKind, SymbolSection,
 };
 
-use super::msgpack::Reader;
+use super::{kernel_metadata, msgpack};
 
 /// The compiler fills these sections in an order of its own choice.
 const POOLS: [&str; 11] = [
@@ -123,22 +123,17 @@ fn add_notes(section: &ElfSection64<LE>, data: &[u8], contents: &mut Contents) -
             add("a note".into(), note.desc());
             continue;
         }
-        Reader::new(note.desc(), "the kernel metadata").map(|key, value| {
-            if key != "amdhsa.kernels" {
-                add(format!("the metadata {key}"), value.encoded()?);
-                return Ok(());
+        let metadata: BTreeMap<&str, serde_json::Value> = msgpack::read(note.desc(), kernel_metadata::WHAT)?;
+        for (key, value) in metadata {
+            let Some(kernels) = value.as_array().filter(|_| key == "amdhsa.kernels") else {
+                add(format!("the metadata {key}"), value.to_string().as_bytes());
+                continue;
+            };
+            for kernel in kernels {
+                let name = kernel[".name"].as_str().unwrap_or_default();
+                add(format!("the metadata of {name}"), kernel.to_string().as_bytes());
             }
-            value.list(|kernel| {
-                let (mut fields, mut name) = (*kernel, None);
-                fields.map(|key, value| {
-                    let text = value.text()?;
-                    name = if key == ".name" { text } else { name };
-                    Ok(())
-                })?;
-                add(format!("the metadata of {}", name.unwrap_or_default()), kernel.encoded()?);
-                Ok(())
-            })
-        })?;
+        }
     }
     Ok(())
 }
@@ -396,7 +391,6 @@ mod tests {
     use object::{BinaryFormat, Endianness, RelocationEncoding, RelocationFlags, SymbolFlags, SymbolScope};
 
     use super::*;
-    use crate::formats::mutation::damaged;
     use crate::formats::samples::code_object;
 
     /// An object whose variables lie in `section` in the given order, and point to unnamed strings.
@@ -456,10 +450,10 @@ mod tests {
 
     #[test]
     fn a_damaged_object_equals_itself_or_is_an_error() {
-        for sound in [object(".eh_frame", &[("a.kd", "x"), ("b", "y")]), code_object(2)] {
-            for data in damaged(&sound, 2000) {
-                assert_eq!(first_difference(&data, &data).unwrap_or_default(), None);
-            }
-        }
+        let samples = vec![object(".eh_frame", &[("a.kd", "x"), ("b", "y")]), code_object(2)];
+        crate::fuzz::fuzz(samples, &[], |data| {
+            assert_eq!(first_difference(data, data)?, None);
+            Ok(String::new())
+        });
     }
 }

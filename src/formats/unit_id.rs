@@ -17,8 +17,8 @@ pub fn parse(id: &str) -> Result<String, &'static str> {
     is_id.then(|| id.to_owned()).ok_or("a unit id has 16 hexadecimal digits")
 }
 
-/// Where the stand-in lies in `host`, in order. None if `host` was not compiled with it, or if another
-/// name would change too.
+/// Returns where the stand-in lies in `host`, in order, or `None` if `host` was not compiled with it or
+/// another name would change too.
 pub fn places(host: &[u8]) -> Option<Vec<usize>> {
     let sections = FileHeader64::<LE>::parse(host).ok()?.sections(LE, host).ok()?;
     let symbols = sections.symbols(LE, host, SHT_SYMTAB).ok()?;
@@ -28,7 +28,9 @@ pub fn places(host: &[u8]) -> Option<Vec<usize>> {
     let table = sections.section(symbols.string_section()).ok()?;
     let (start, names) = (table.sh_offset(LE) as usize, table.data(LE, host).ok()?);
     let mut own = names.split_str("\0").filter(|name| name.contains_str("__hip_cuid_"));
-    own.all(|name| name.contains_str(STAND_IN_HASH)).then_some(())?;
+    if !own.all(|name| name.contains_str(STAND_IN_HASH)) {
+        return None;
+    }
     let place = |at: usize| {
         let hash = at..at + STAND_IN_HASH.len();
         let name = names[..at].rsplit_str("\0").next()?;
@@ -138,7 +140,6 @@ mod tests {
     #[test]
     fn a_damaged_object_is_no_panic() {
         let host = object_with(&["f", "__hip_cuid_#"]);
-        let damaged = crate::formats::mutation::damaged(&host, 3000);
-        assert!(damaged.filter_map(|host| with_id(&host, usize::MAX)).count() > 0);
+        crate::fuzz::fuzz(vec![host], &[], |host| Ok(with_id(host, usize::MAX).is_some().to_string()));
     }
 }

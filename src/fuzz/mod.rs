@@ -20,7 +20,8 @@ const DEFAULT_ROUNDS: u32 = 3000;
 const MAX_ALLOCATION: usize = 32 << 20;
 const MAX_CORPUS: usize = 2000;
 
-/// Feeds `parse` mutants of `samples`, with `tokens` spliced in. It must not panic or allocate much.
+/// Feeds `parse` every truncation of `samples`, and mutants with `tokens` spliced in. It must not panic
+/// or allocate much.
 ///
 /// What `parse` returns sums up how far it got. A mutant that gives a new summary or a new error is
 /// mutated further, so later rounds reach deeper. Proptest shrinks one that fails.
@@ -37,6 +38,7 @@ pub fn fuzz(mut samples: Vec<Vec<u8>>, tokens: &[&[u8]], mut parse: impl FnMut(&
     };
     for sample in &samples {
         parse(sample).expect("a sample must be sound");
+        (0..sample.len()).for_each(|length| drop(parse(&sample[..length])));
     }
     for file in env.path("FUZZ_SAMPLES").into_iter().flat_map(|folder| fs::read_dir(folder).unwrap()) {
         let sample = fs::read(file.unwrap().path()).unwrap();

@@ -10,7 +10,7 @@ use super::key::stable_words;
 use super::{SHORT, twins};
 use crate::cache::{ActionKey, ActionResult, Kind};
 use crate::formats::bitcode;
-use crate::formats::bitcode_text::has_word;
+use crate::formats::bitcode::has_word;
 use crate::formats::ir::FILE_DIRECTIVES;
 use crate::inputs::members;
 use crate::plan::{Bypass, Command};

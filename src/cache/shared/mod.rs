@@ -178,9 +178,11 @@ mod tests {
             let packed = zstd::encode_all(&bytes[..], 3).unwrap();
             assert_eq!(unpack(&key, &packed), Some(bytes.clone()));
             assert_eq!(unpack(&ActionKey { digest: [0; 32], ..key }, &packed), None);
-            for damaged in crate::formats::mutation::damaged(&packed, 1000) {
-                assert!(unpack(&key, &damaged).is_none_or(|read| read == bytes));
-            }
+            crate::fuzz::fuzz(vec![packed], &[], |damaged| {
+                let read = unpack(&key, damaged);
+                assert!(read.as_ref().is_none_or(|read| *read == bytes));
+                Ok(read.is_some().to_string())
+            });
         }
     }
 }
