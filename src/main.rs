@@ -11,6 +11,7 @@ mod formats;
 mod fuzz;
 mod gpu;
 mod inputs;
+mod job;
 mod plan;
 mod run;
 mod steps;

@@ -45,3 +45,25 @@ pub fn relative_to(path: &Path, from: &Path) -> PathBuf {
     let way: PathBuf = up.chain(path.components().skip(shared)).collect();
     if way.as_os_str().is_empty() { ".".into() } else { way }
 }
+
+/// Quotes as `clang -###` does, and backticks too, so that `sh` reads the same word back.
+fn quote(word: &OsStr, out: &mut Vec<u8>) {
+    out.push(b'"');
+    for &byte in word.as_bytes() {
+        if matches!(byte, b'"' | b'\\' | b'$' | b'`') {
+            out.push(b'\\');
+        }
+        out.push(byte);
+    }
+    out.push(b'"');
+}
+
+/// Each word quoted, with a blank before it.
+pub fn command_line<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> Vec<u8> {
+    let mut line = Vec::new();
+    for word in words {
+        line.push(b' ');
+        quote(word.as_ref(), &mut line);
+    }
+    line
+}

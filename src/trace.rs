@@ -14,7 +14,7 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use crate::exec::Finished;
-use crate::plan::{Kind, Side};
+use crate::job::{Kind, Side};
 use crate::strategy::Served;
 use crate::sys::env::Env;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{ActionKey, Cache, Kind, Listed, Store};
-use crate::plan::{self, Action, Bypass};
+use crate::job::{self, Action, Bypass};
 use crate::run::Task;
 use crate::sys::disk::entry::Digest;
 use crate::sys::disk::{Input, has_text};
@@ -41,7 +41,7 @@ pub fn outputs<'a>(task: &Task<'a>) -> impl Iterator<Item = &'a Path> + use<'a> 
 
 /// Before the umask. lld makes its output executable.
 pub fn output_mode(task: &Task) -> u32 {
-    if task.job.kind() == plan::Kind::DeviceLink { 0o777 } else { 0o666 }
+    if task.job.kind() == job::Kind::DeviceLink { 0o777 } else { 0o666 }
 }
 
 impl Cache {

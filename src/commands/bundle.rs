@@ -11,7 +11,8 @@ use super::binary_input::{Place, walk};
 use super::binary_output::Folder;
 use super::table;
 use crate::formats::bundle::Entry;
-use crate::steps::Step;
+use crate::job::step::Step;
+use crate::steps;
 
 /// Create, list and unpack offload bundles
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::List { file, json } => list(&file, json),
         Action::Unpack { file, output } => unpack(&file, &output),
-        Action::Step(step) => step.run(&[]),
+        Action::Step(step) => steps::run(&step, &[]),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,7 @@ use memchr::memmem;
 use crate::diagnostics::BACK_END_GROUPS;
 use crate::formats::directives::{HeaderName, Line, Source, identifier, is_identifier_byte};
 use crate::formats::outline::is_among;
-use crate::plan::Bypass;
+use crate::job::Bypass;
 use crate::toolchain::Cc1;
 
 /// Macros that clang may define, and whose names are not reserved.

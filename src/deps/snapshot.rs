@@ -13,7 +13,7 @@ use super::files::{self, Files, Memo, Text};
 use super::lookups::Lookups;
 use super::reads::Reads;
 use super::search::{Search, Searched};
-use crate::plan::Bypass;
+use crate::job::Bypass;
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
 use crate::text::path_of;

@@ -1,34 +1,11 @@
-//! Command lines as text: clang's `-###` quoting and GNU response files.
+//! Reads command lines from text: clang's `-###` and GNU response files.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 
 use crate::text::os;
 
 /// Splitting stops past this many words, each of which takes far more memory than its text.
 pub const MAX_WORDS: usize = 1_000_000;
-
-/// Quotes as `clang -###` does, and backticks too, so that `sh` reads the same word back.
-pub fn quote(word: &OsStr, out: &mut Vec<u8>) {
-    out.push(b'"');
-    for &byte in word.as_bytes() {
-        if matches!(byte, b'"' | b'\\' | b'$' | b'`') {
-            out.push(b'\\');
-        }
-        out.push(byte);
-    }
-    out.push(b'"');
-}
-
-/// Each word quoted, with a blank before it.
-pub fn command_line<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> Vec<u8> {
-    let mut line = Vec::new();
-    for word in words {
-        line.push(b' ');
-        quote(word.as_ref(), &mut line);
-    }
-    line
-}
 
 /// Splits as clang splits a response file: a backslash escapes anything, in both kinds of quotes too.
 /// An empty word is kept, though older clang drops it and so gives the option before it the next word.
@@ -81,6 +58,7 @@ pub fn printed_commands(mut output: &[u8]) -> Vec<Vec<OsString>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::text::command_line;
     use crate::text::os_words;
 
     fn awkward_words(rng: &mut fastrand::Rng) -> Vec<OsString> {

@@ -12,7 +12,7 @@ use crate::gpu::TargetId;
 use crate::inputs::LinkInputs;
 use crate::plan::{self, Request, Tools};
 use crate::sys::env::Env;
-use crate::text::{concat_os, os};
+use crate::text::{command_line, concat_os, os};
 use crate::toolchain::{Facts, HipVersion, LldDialect, NewDriver};
 
 fn samples(texts: &[&str]) -> Vec<Vec<u8>> {
@@ -149,7 +149,7 @@ fn response_and_configuration_files() {
     fuzz(texts, &tokens("\\|\"|'|\n|\r\n|#|@|@a.cfg|--config=|<CFGDIR>"), |text| {
         write_input(&file, text);
         let words = response::expand([concat_os!("@", file)])?;
-        assert_eq!(quoting::split(&quoting::command_line(&words)), words);
+        assert_eq!(quoting::split(&command_line(&words)), words);
         Ok(format!("{} {}", words.len(), response::read_config(&file, &[])?.len()))
     });
 }
@@ -178,7 +178,7 @@ fn depfiles() {
 fn printed_device_links() {
     let line = "lld -flavor gnu -shared -plugin-opt=mcpu=gfx906 -plugin-opt=O3 -plugin-opt=-mattr=+cumode \
                 -plugin-opt=-function-sections=1 -plugin-opt=-probe --probe -o d.out d.o";
-    let printed = [b"clang version 19\n", &quoting::command_line(line.split(' '))[..], b"\n"].concat();
+    let printed = [b"clang version 19\n", &command_line(line.split(' '))[..], b"\n"].concat();
     fuzz(vec![printed], &tokens("\"-o\"|\"-flavor\"|\"--whole-archive\"|\"d.o\"|\"|\\|\n"), |text| {
         let command = quoting::printed_commands(text).pop().context("no command")?;
         let dialect = LldDialect::learn(command, "gfx906").map_err(|reason| anyhow!(reason))?;

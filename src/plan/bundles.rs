@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::FileId;
 use super::planner::Planner;
 use super::unit::Unit;
 use crate::args::Id;
-use crate::steps::{Create, Source, Step};
+use crate::job::FileId;
+use crate::job::step::{Create, Source, Step};
 
 impl Planner<'_> {
     fn bundle(&self, output: FileId, sources: Vec<Source>, may_compress: bool) -> Result<Create> {

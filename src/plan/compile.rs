@@ -4,15 +4,16 @@ use std::ffi::OsString;
 
 use clap_lex::OsStrExt as _;
 
+use super::cache_policy;
 use super::planner::Planner;
 use super::unit::{Unit, side_of};
-use super::{Action, Arg, Bypass, Command, Compile, FileId, Unused, args, for_front_end, reuse};
 use crate::args::{
     Gpu, Id, Input, Language, Opt, Options, Phase, QUIET_END, QUIET_START, Route, SaveTemps, Scope, Sides,
     merge_quiet,
 };
 use crate::formats::depfile::JOB_TARGET;
-use crate::steps::Step;
+use crate::job::step::Step;
+use crate::job::{Action, Arg, Bypass, Command, Compile, FileId, Unused, args, for_front_end};
 use crate::text::{as_operand, os_words};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,7 +76,9 @@ impl<'a> Planner<'a> {
             self.flags(unit.input, gpu, &options, |opt| opt.id != Id::Define && opt.id != Id::Undefine);
         let mut reuse = match self.bypass(unit.input) {
             Some(reason) => Err(reason),
-            None => reuse::of_compile(self.request, unit.input, &options, gpu.is_some(), without_macros),
+            None => {
+                cache_policy::of_compile(self.request, unit.input, &options, gpu.is_some(), without_macros)
+            }
         };
         reuse.iter_mut().for_each(|reuse| reuse.location.is_in_unit_id = self.holds_checkout(&unit.id));
         let colour = self.colour(gpu);

@@ -10,10 +10,10 @@ use anyhow::Result;
 use super::compile::Product;
 use super::planner::{Compiled, Planner};
 use super::unit::Unit;
-use super::{Arg, Depfile, FileId};
 use crate::args::{Gpu, Id, Input, Language, Phase, Sides};
 use crate::formats::depfile;
-use crate::steps::{self, Step};
+use crate::job::step::{self, Step};
+use crate::job::{Arg, Depfile, FileId};
 use crate::text::{as_operand, concat_os, os};
 
 /// A depfile to write, and the jobs' own that go into it.
@@ -132,7 +132,7 @@ impl<'a> Planner<'a> {
 
     fn write_union(&mut self, union: &Union) {
         let phony = self.options.has(Id::PhonyTargets);
-        let depfile = steps::Depfile {
+        let depfile = step::Depfile {
             output: union.output.into(),
             target: union.target.clone(),
             phony,

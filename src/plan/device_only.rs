@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use super::compile::{Product, source_words};
 use super::planner::{Compiled, Planner};
 use super::unit::{Unit, side_of};
-use super::{Arg, FileId, args};
 use crate::args::{Gpu, Id, Language, Phase, Sides};
+use crate::job::{Arg, FileId, args};
 use crate::text::{as_operand, concat_os};
 
 impl<'a> Planner<'a> {

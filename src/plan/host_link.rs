@@ -8,10 +8,10 @@ use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
-use super::{Action, Arg, Command, FileId, Place, Side, args};
 use crate::args::{Id, Input, Item, Opt, Route, merge_quiet};
 use crate::inputs::LinkerWord;
-use crate::steps::Step;
+use crate::job::step::Step;
+use crate::job::{Action, Arg, Command, FileId, Place, Side, args};
 use crate::text::{as_operand, concat_os};
 
 impl Planner<'_> {

@@ -5,11 +5,12 @@ use std::ffi::{OsStr, OsString};
 use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
+use super::cache_policy;
 use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
 use super::unit::{Unit, side_of};
-use super::{Action, Arg, Bypass, Command, FileId, Place, args, reuse};
 use crate::args::{Effect, Gpu, Id, Opt, Options, Route, Scope};
+use crate::job::{Action, Arg, Bypass, Command, FileId, Place, args};
 use crate::text::concat_os;
 use crate::toolchain::LldDialect;
 
@@ -105,7 +106,7 @@ impl<'a> Planner<'a> {
             (inputs.iter().any(|input| matches!(input, Arg::Text(_))), Bypass::Language),
         ];
         let bypass = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
-        let bypass = bypass.or_else(|| reuse::of_device_link(&llvm_options, &linker_words));
+        let bypass = bypass.or_else(|| cache_policy::of_device_link(&llvm_options, &linker_words));
         let mut args: Vec<Arg> =
             words.into_iter().map(Arg::from).chain(args!["-o", output]).chain(inputs).collect();
         args.extend(whole_archive.then(|| "--no-whole-archive".into()));

@@ -1,17 +1,16 @@
 //! A pure function from a line and what is known of the machine to a graph of jobs.
 
 mod bundles;
+mod cache_policy;
 mod compile;
 mod depfiles;
 mod device_only;
 mod host_link;
-mod job;
 mod lld;
 mod new_driver;
 mod planner;
 mod rdc;
 mod registration;
-mod reuse;
 mod side_outputs;
 mod unit;
 mod unit_id;
@@ -21,14 +20,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-pub(crate) use job::args;
-pub use job::{
-    Action, Arg, Command, Compile, Depfile, FileId, Job, Kind, Place, Plan, Side, Unused, for_front_end,
-};
-pub use reuse::{Bypass, DriverSearch, HeaderSetting, Reuse};
-
 use crate::args::{Gpu, Invocation};
 use crate::inputs::LinkInputs;
+use crate::job::Plan;
 use crate::sys::disk::entry::Digest;
 use crate::toolchain::{Facts, NewDriver};
 

@@ -9,9 +9,9 @@ use super::compile::Product;
 use super::lld::features;
 use super::planner::{Compiled, Planner};
 use super::unit::Unit;
-use super::{Action, Arg, Command, FileId, Side, args};
 use crate::args::{Gpu, Id, Options, Phase, Sides};
-use crate::steps::{Package, Preprocessed, Step};
+use crate::job::step::{Package, Preprocessed, Step};
+use crate::job::{Action, Arg, Command, FileId, Side, args};
 use crate::text::concat_os;
 
 impl<'a> Planner<'a> {

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use super::Request;
 use super::depfiles::Depfiles;
-use super::{Action, Arg, Command, FileId, Job, Place, Plan, Request, Side, Unused};
 use crate::args::{Id, Invocation, Item, Language, Options, Phase, SaveTemps, Sides};
 use crate::gpu::TargetId;
-use crate::steps::Step;
+use crate::job::step::Step;
+use crate::job::{Action, Arg, Command, FileId, Job, Place, Plan, Side, Unused};
 use crate::text::{as_operand, concat_os};
 use crate::toolchain::NewDriver;
 

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
-use super::{Arg, FileId, Side};
 use crate::args::{Id, Item, Language};
 use crate::formats::fatbin_object;
-use crate::steps::{Gather, Link, Object, Operand, Step};
+use crate::job::step::{Gather, Link, Object, Operand, Step};
+use crate::job::{Arg, FileId, Side};
 use crate::text::as_operand;
 
 impl Planner<'_> {

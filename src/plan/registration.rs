@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use super::planner::Planner;
-use super::{Action, Arg, Command, FileId, Side, args, for_front_end};
+use crate::job::{Action, Arg, Command, FileId, Side, args, for_front_end};
 use crate::text::concat_os;
 
 const ENTRIES: &str = "llvm_offload_entries";

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::planner::Planner;
 use super::unit::Unit;
-use super::{Arg, FileId, Place, args, for_front_end};
 use crate::args::{Gpu, Id, Input, Language, Options, Phase, Route};
-use crate::steps::{self, Step};
+use crate::job::step::{self, Step};
+use crate::job::{Arg, FileId, Place, args, for_front_end};
 use crate::text::{as_operand, concat_os};
 
 #[derive(Default)]
@@ -214,7 +214,7 @@ impl Planner<'_> {
         }
         line.insert(0, self.request.clang.clone().into());
         let directory = self.request.current_folder.clone();
-        self.step(None, Step::Database(steps::Database { output, directory, file, result, arguments: line }));
+        self.step(None, Step::Database(step::Database { output, directory, file, result, arguments: line }));
     }
 }
 

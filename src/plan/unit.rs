@@ -8,9 +8,9 @@ use clap_lex::OsStrExt as _;
 
 use super::compile::Product;
 use super::planner::{Compiled, Planner};
-use super::{Action, Arg, FileId, Side, args};
 use crate::args::{Gpu, Id, Input, Phase, Sides};
-use crate::steps::Step;
+use crate::job::step::Step;
+use crate::job::{Action, Arg, FileId, Side, args};
 use crate::text::concat_os;
 
 pub struct Unit<'a> {

@@ -12,7 +12,7 @@ use bstr::ByteSlice;
 use super::Task;
 use super::streams::{print_file, say, say_all};
 use crate::diagnostics::{self, without_colour};
-use crate::plan::{Kind, Plan, Unused};
+use crate::job::{Kind, Plan, Unused};
 
 /// Beyond this, a job's messages are passed on as they are, with no search for repeats.
 const MAX_COMPARED: u64 = 16 << 20;
@@ -33,7 +33,7 @@ pub struct Messages<'a> {
 
 type GroupKey<'a> = (Option<&'a Path>, u8);
 
-fn group_of(job: &crate::plan::Job) -> GroupKey<'_> {
+fn group_of(job: &crate::job::Job) -> GroupKey<'_> {
     (job.source.as_deref(), job.kind() as u8)
 }
 

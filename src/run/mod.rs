@@ -24,7 +24,7 @@ pub use status::StatusLine;
 pub use streams::say;
 pub use workspace::Workspace;
 
-use crate::plan::{FileId, Job, Place, Plan, Side};
+use crate::job::{FileId, Job, Place, Plan, Side};
 use crate::sys::process::{Exit, supervisor};
 use messages::Messages;
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcgetwinsize};
 
-use crate::plan::{Job, Kind};
+use crate::job::{Job, Kind};
 use crate::sys::env::Env;
 use crate::sys::process::supervisor;
 

@@ -14,29 +14,19 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bstr::ByteSlice;
 
-use crate::plan::Arg;
+use crate::job::step::Preprocessed;
 use crate::sys::disk::entry::{digest_of, hex};
 use crate::sys::disk::{Input, write_named};
 
-#[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
-pub struct Preprocessed {
-    #[arg(short, long)]
-    pub output: Arg,
-    pub host: Arg,
-    pub device: Vec<Arg>,
-}
-
-impl Preprocessed {
-    pub fn run(&self, paths: &[PathBuf]) -> Result<()> {
-        let host = Input::open(&self.host.path(paths))?;
-        let device = self.device.iter().map(|text| Input::open(&text.path(paths)));
-        let device: Vec<Input> = device.collect::<Result<_>>()?;
-        let device: Vec<&[u8]> = device.iter().map(|text| &text[..]).collect();
-        write_named(&self.output.path(paths), |out| {
-            out.write_all(&host)?;
-            write_trailer(out, &host, &device)
-        })
-    }
+pub fn run(step: &Preprocessed, paths: &[PathBuf]) -> Result<()> {
+    let host = Input::open(&step.host.path(paths))?;
+    let device = step.device.iter().map(|text| Input::open(&text.path(paths)));
+    let device: Vec<Input> = device.collect::<Result<_>>()?;
+    let device: Vec<&[u8]> = device.iter().map(|text| &text[..]).collect();
+    write_named(&step.output.path(paths), |out| {
+        out.write_all(&host)?;
+        write_trailer(out, &host, &device)
+    })
 }
 
 fn write_trailer(out: &mut impl Write, host: &[u8], device: &[&[u8]]) -> io::Result<()> {

@@ -9,7 +9,7 @@ use super::Build;
 use super::compile::Code;
 use super::jobs::{Purpose, Run};
 use crate::exec::Finished;
-use crate::plan::{Bypass, Job, Kind, Side};
+use crate::job::{Bypass, Job, Kind, Side};
 use crate::run::say;
 use crate::sys::process::Exit;
 use crate::trace::{Cause, CauseKind, Record};

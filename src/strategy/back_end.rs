@@ -23,7 +23,7 @@ use crate::diagnostics::{BACK_END_GROUPS, BackEndMessages};
 use crate::exec::Finished;
 use crate::formats::ir::Ir;
 use crate::formats::preprocessed;
-use crate::plan::Side;
+use crate::job::Side;
 use crate::sys::disk::entry::{Digest, digest_of};
 use crate::text::path_of;
 

@@ -16,7 +16,7 @@ use super::remote;
 use crate::cache::{Cache, Store};
 use crate::deps::Snapshot;
 use crate::diagnostics::without_colour;
-use crate::plan::{Bypass, Compile, Side};
+use crate::job::{Bypass, Compile, Side};
 use crate::sys::disk::entry::Digest;
 use crate::sys::disk::{has_text, rewrite_lines};
 use crate::sys::process::Exit;

@@ -9,10 +9,10 @@ use anyhow::{Result, anyhow};
 
 use super::Build;
 use crate::exec::{Finished, Local, Process};
-use crate::formats::quoting::command_line;
-use crate::plan::{Command, Kind};
+use crate::job::{Command, Kind};
 use crate::run::{Node, Task, say};
 use crate::sys::process::{Exit, Launch};
+use crate::text::command_line;
 
 /// Larger steps and huge pages for glibc's allocator, which save clang about a tenth of its time.
 const ALLOCATOR: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:\

@@ -17,7 +17,7 @@ use super::jobs::Purpose;
 use crate::cache::{ActionKey, Cache, Kind};
 use crate::deps;
 use crate::formats::quoting;
-use crate::plan::{Action, Arg, Plan, args};
+use crate::job::{Action, Arg, Plan, args};
 use crate::run::Task;
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::{Digest, digest_of, hex};

@@ -13,7 +13,7 @@ use crate::formats::bitcode;
 use crate::formats::bitcode::has_word;
 use crate::formats::ir::FILE_DIRECTIVES;
 use crate::inputs::members;
-use crate::plan::{Bypass, Command};
+use crate::job::{Bypass, Command};
 use crate::run::Task;
 use crate::sys::process::Exit;
 use crate::trace::CauseKind;

@@ -14,7 +14,7 @@ use super::headers::{Choosing, Reused};
 use super::jobs::{Purpose, Ran};
 use crate::deps::{Reads, Snapshot};
 use crate::formats::preprocessed;
-use crate::plan::Bypass;
+use crate::job::Bypass;
 use crate::trace::CauseKind;
 
 /// Where showing the IR takes a job of its own, a compile must have taken this long to be worth it.

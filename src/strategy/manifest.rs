@@ -8,7 +8,7 @@ use super::compile::{Code, Compiled, Unit};
 use super::other_checkout::Origin;
 use crate::cache::{ActionKey, ActionResult, Kind, Listed};
 use crate::deps::{Change, Snapshot};
-use crate::plan::Bypass;
+use crate::job::Bypass;
 use crate::sys::disk::entry::Digest;
 use crate::trace::CauseKind;
 

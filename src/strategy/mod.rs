@@ -29,9 +29,10 @@ use crate::cache::Cache;
 use crate::deps::Files;
 use crate::exec::cluster::Cluster;
 use crate::exec::{Finished, InProcess, Local};
-use crate::plan::{Action, Command, Plan};
+use crate::job::step::Step;
+use crate::job::{Action, Command, Plan};
 use crate::run::{Coroutine, Executor, Node, Task, say};
-use crate::steps::{CannotEmbed, Step};
+use crate::steps::{self, CannotEmbed};
 use crate::sys::env::Env;
 use crate::sys::process::Exit;
 use crate::toolchain::Toolchain;
@@ -127,11 +128,11 @@ async fn step<'a>(run: &Run<'a>, step: &'a Step, fallback: Option<&Command>) -> 
     let paths = run.task.workspace.paths();
     let done = if step.is_heavy() {
         run.turn(SHORT).await;
-        let finished = run.node.run(&Local, [InProcess(Box::new(|| step.run(paths)))]).await;
+        let finished = run.node.run(&Local, [InProcess(Box::new(|| steps::run(step, paths)))]).await;
         finished.map(|mut finished| run.story().own = finished.pop())
     } else {
         run.announce();
-        step.run(paths)
+        steps::run(step, paths)
     };
     match (done, fallback) {
         (Err(error), Some(again)) if error.is::<CannotEmbed>() => {

@@ -9,7 +9,7 @@ use super::jobs::Purpose;
 use super::verify::Shortcut;
 use crate::exec::cluster::Scan;
 use crate::formats::preprocessed;
-use crate::plan::{Bypass, args};
+use crate::job::{Bypass, args};
 use crate::trace::CauseKind;
 
 /// None if it has to run here. The job's files are in place otherwise.

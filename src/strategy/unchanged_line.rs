@@ -15,7 +15,7 @@ use super::key::own_cpu;
 use super::verify::Shortcut;
 use crate::cache::{ActionKey, Kind, Store, output_mode};
 use crate::deps::{Memo, Snapshot};
-use crate::plan::{self, Action, FileId, Place};
+use crate::job::{self, Action, FileId, Place};
 use crate::run::Task;
 use crate::sys::disk::entry::Digest;
 use crate::sys::disk::{Destination, Stamp, has_text, replace_unsupervised};
@@ -129,7 +129,7 @@ impl Build<'_> {
         let (mut outputs, mut snapshots, mut saved) = (Vec::new(), Vec::new(), Duration::ZERO);
         for (index, job) in self.plan.jobs.iter().enumerate() {
             outputs.extend(self.line.outputs.get(&index)?);
-            if job.kind() == plan::Kind::Compile {
+            if job.kind() == job::Kind::Compile {
                 let (snapshot, time) = self.line.compiles.get(&index)?;
                 snapshots.push(snapshot);
                 saved += time;

@@ -9,10 +9,10 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::args::{Id, Line, hipcc};
-use crate::formats::quoting::command_line;
 use crate::gpu::TargetId;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
+use crate::text::command_line;
 use crate::toolchain::{Install, is_other_program};
 
 /// The bits of `HIPCC_VERBOSE`.

@@ -9,10 +9,10 @@ use bstr::ByteSlice;
 use super::print::own_path;
 use crate::args::{Invocation, Language};
 use crate::commands::doctor;
-use crate::formats::quoting::command_line;
-use crate::plan::Kind;
+use crate::job::Kind;
 use crate::run::Task;
 use crate::sys::process::Exit;
+use crate::text::command_line;
 
 const MAX_MESSAGES: u64 = 1 << 20;
 const TOO_LARGE: &str = "hipdrv: note: code and data must lie within 2 GiB, and the fat binaries count toward that\n  \

@@ -14,7 +14,7 @@ use super::preprocessed;
 use super::print::{self, Form};
 use crate::args::{Id, Language, Line, Phase, QUIET_END, QUIET_START, Route};
 use crate::exec::Finished;
-use crate::plan::{Action, Arg, Command, Job, Kind, Plan, Side};
+use crate::job::{Action, Arg, Command, Job, Kind, Plan, Side};
 use crate::run::say;
 use crate::strategy::Served;
 use crate::sys::env::Env;

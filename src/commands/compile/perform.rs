@@ -13,7 +13,7 @@ use super::{failure, print};
 use crate::args::{Id, Invocation, Language, Line};
 use crate::exec::cluster::Cluster;
 use crate::inputs::LinkInputs;
-use crate::plan::{Place, Plan};
+use crate::job::{Place, Plan};
 use crate::run::{self, Jobserver, Limits, Reporting, StatusLine, Workspace, say};
 use crate::strategy::Build;
 use crate::sys::env::Env;

@@ -5,7 +5,7 @@ use std::path::Path;
 use clap_lex::OsStrExt as _;
 
 use crate::args::{Id, Item, Language, Line, Opt, Route, Scope};
-use crate::plan::{Action, Plan};
+use crate::job::{Action, Plan};
 use crate::sys::env::Env;
 
 /// Where CMake and Meson try the compiler out. Such a compile is tiny, and never the same twice.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::summary::Figures;
 use super::text::{count, short_path};
-use crate::plan::Kind;
+use crate::job::Kind;
 use crate::trace::{Cause, CauseKind, Record};
 
 #[derive(Serialize)]

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::iter;
 
 use super::summary::duration;
-use crate::plan::Kind;
+use crate::job::Kind;
 use crate::trace::Record;
 
 /// A set of jobs that a later one may have had to wait for.

@@ -10,7 +10,7 @@ use super::causes::Explained;
 use super::summary::{Summary, duration, seconds};
 use super::text::{self, Cell, FALLBACKS, MISSES, Table, job_name, short_path};
 use super::timeline::slots;
-use crate::plan::Kind;
+use crate::job::Kind;
 use crate::trace::Record;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::causes::{self, Explained};
 use super::critical_path;
-use crate::plan::Kind;
+use crate::job::Kind;
 use crate::trace::Record;
 
 #[derive(Serialize)]

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use super::causes::Explained;
 use super::summary::{Group, Link, Summary};
 use crate::commands::table::{self, printable};
-use crate::plan::Kind;
+use crate::job::Kind;
 
 /// Less than this prints as 0.00 s.
 const NOTICEABLE_SECONDS: f64 = 0.005;

@@ -20,7 +20,7 @@ use bstr::ByteSlice;
 use super::Finished;
 use crate::deps::{Reads, Snapshot};
 use crate::formats::depfile;
-use crate::plan::{Arg, Compile, Reuse};
+use crate::job::{Arg, Compile, Reuse};
 use crate::run::{Backend, Lane, Task, say};
 use crate::sys::disk::entry::digest_of;
 use crate::sys::env::Env;

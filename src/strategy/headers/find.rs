@@ -14,7 +14,7 @@ use super::{Choosing, Reused, content_key, precompiled_key};
 use crate::cache::Store;
 use crate::deps::Snapshot;
 use crate::formats::directives::{HeaderName, Source};
-use crate::plan::Side;
+use crate::job::Side;
 use crate::sys::disk::Stamp;
 
 /// A prefix that this unit may use.

@@ -24,7 +24,7 @@ use super::compile::Unit;
 use super::verify::Shortcut;
 use crate::cache::{ActionKey, Kind};
 use crate::formats::directives::HeaderName;
-use crate::plan::HeaderSetting;
+use crate::job::HeaderSetting;
 use crate::sys::disk::entry::{self, Digest, digest_of};
 use opening::{Candidate, Start};
 use precompile::Precompiled;

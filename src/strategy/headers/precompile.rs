@@ -20,7 +20,7 @@ use crate::deps::Reads;
 use crate::diagnostics::{self, without_colour};
 use crate::formats::directives::{HeaderName, Source};
 use crate::formats::ir::Ir;
-use crate::plan::{Arg, args, for_front_end};
+use crate::job::{Arg, args, for_front_end};
 use crate::sys::disk::entry::Digest;
 use crate::text::concat_os;
 

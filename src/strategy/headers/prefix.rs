@@ -19,7 +19,7 @@ use crate::formats::depfile;
 use crate::formats::directives::{Source, identifier, is_identifier_byte};
 use crate::formats::outline::tokens;
 use crate::formats::preprocessed::{self, Line};
-use crate::plan::{Bypass, Side, args};
+use crate::job::{Bypass, Side, args};
 use crate::sys::disk::entry::{Digest, digest_of};
 use crate::text::path_of;
 

@@ -16,7 +16,7 @@ use crate::diagnostics::{STACK_LINE, without_colour};
 use crate::formats::depfile;
 use crate::formats::directives::Source;
 use crate::formats::outline::is_among;
-use crate::plan::Arg;
+use crate::job::Arg;
 use crate::sys::disk::Stamp;
 use crate::text::path_of;
 

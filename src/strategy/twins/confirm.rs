@@ -11,7 +11,7 @@ use super::super::jobs::{Job, Purpose, Run};
 use crate::cache::{ActionKey, Cache, Kind, Store};
 use crate::formats::bitcode;
 use crate::formats::retarget::{Retarget, mach_of};
-use crate::plan::{Arg, Command, args};
+use crate::job::{Arg, Command, args};
 
 const PROBE: &str = include_str!("probe.cl");
 /// The process that is finding out may have been stopped, so the wait for it is bounded.

@@ -23,7 +23,7 @@ use super::jobs::Run;
 use super::verify::Shortcut;
 use crate::cache::{Cache, output_mode, outputs};
 use crate::formats::retarget::Retarget;
-use crate::plan::{Job, Side};
+use crate::job::{Job, Side};
 use crate::run::Task;
 use crate::sys::disk::entry::Digest;
 use crate::trace::CauseKind;

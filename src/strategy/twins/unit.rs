@@ -9,7 +9,7 @@ use super::super::clang::{Clang, Preprocessed};
 use super::processor;
 use crate::formats::retarget::Retarget;
 use crate::inputs::members;
-use crate::plan::{Action, Arg};
+use crate::job::{Action, Arg};
 use crate::run::Task;
 use crate::sys::disk::entry::{Digest, digest_of};
 

@@ -17,7 +17,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::{supervisor, watchdog};
-use crate::formats::quoting;
+use crate::text::{command_line, concat_os};
 
 /// A program to run, with its streams in files, so that no amount of output blocks it or bloats us.
 #[derive(Debug, Clone)]
@@ -142,7 +142,7 @@ fn in_response_files(
     let mut line = Vec::new();
     for (index, words) in args.split(|word| word.is_empty()).enumerate() {
         line.extend((index > 0).then(OsString::new));
-        line.push(crate::text::concat_os!("@", write(index, &quoting::command_line(words))?));
+        line.push(concat_os!("@", write(index, &command_line(words))?));
     }
     Ok(line)
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
-use crate::plan::{Job, Kind};
+use crate::job::{Job, Kind};
 use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
 use crate::text::os;

@@ -11,10 +11,10 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use crate::args::{Id, Line};
-use crate::formats::quoting::command_line;
-use crate::plan::{FileId, Job, Place, Plan};
+use crate::job::{FileId, Job, Place, Plan};
 use crate::run::say;
 use crate::sys::env::Env;
+use crate::text::command_line;
 use crate::toolchain::Install;
 use stable::Roles;
 

@@ -7,7 +7,6 @@ use std::path::{Component, Path, PathBuf};
 use clap_lex::OsStrExt as _;
 
 use crate::args::{Id, Input, Options};
-use crate::plan::Request;
 use crate::text::{concat_os, relative_to};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,9 +30,8 @@ pub struct Location {
 }
 
 impl Location {
-    pub fn of(request: &Request, input: &Input, options: &Options) -> Self {
-        let current = &request.current_folder;
-        let base = request.base_folder.clone().filter(|base| current.starts_with(base));
+    pub fn of(current: &Path, base: Option<&Path>, input: &Input, options: &Options) -> Self {
+        let base = base.map(Path::to_owned).filter(|base| current.starts_with(base));
         let shared = shared_folder(current, &input.path);
         let mapped =
             options.named(Id::FilePrefixMap).filter_map(|opt| Some(Path::new(opt.value.split_once("=")?.0)));
@@ -82,7 +80,7 @@ impl Location {
                     .any(|part| word.contains(part))
         });
         Self {
-            current_folder: current.clone(),
+            current_folder: current.to_owned(),
             portable_words: portable_words.into_iter().collect(),
             opens_by_checkout,
             has_debug_info,

@@ -1,15 +1,23 @@
 //! Jobs are data: they can be printed, compared and hashed without running anything.
 
+mod arg;
+mod cache_policy;
+mod location;
+pub mod step;
+
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
-use super::reuse::{Bypass, Reuse};
+pub(crate) use arg::args;
+pub use arg::{Arg, for_front_end};
+pub use cache_policy::{Bypass, DriverSearch, HeaderSetting, Reuse};
+pub use location::Location;
+use step::Step;
+
 use crate::formats::depfile::JOB_TARGET;
 use crate::gpu::TargetId;
-use crate::steps::Step;
 use crate::sys::disk::Destination;
-use crate::text::concat_os;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileId(pub usize);
@@ -39,64 +47,6 @@ impl Place {
             Self::Scratch(_) | Self::Kept(_) | Self::Stdout(_) => None,
         }
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Arg {
-    Text(OsString),
-    /// Text, then a file's path, which is known only when the plan is run or printed.
-    File(OsString, FileId),
-}
-
-impl<T: AsRef<std::ffi::OsStr>> From<T> for Arg {
-    fn from(text: T) -> Self {
-        Self::Text(text.as_ref().to_owned())
-    }
-}
-
-impl From<FileId> for Arg {
-    fn from(file: FileId) -> Self {
-        Self::File(OsString::new(), file)
-    }
-}
-
-impl Arg {
-    pub fn joined(prefix: &str, file: FileId) -> Self {
-        Self::File(prefix.into(), file)
-    }
-
-    pub fn with_prefix(self, prefix: &str) -> Self {
-        match self {
-            Self::Text(text) => Self::Text(concat_os!(prefix, text)),
-            Self::File(text, file) => Self::File(concat_os!(prefix, text), file),
-        }
-    }
-
-    pub fn file(&self) -> Option<FileId> {
-        if let Self::File(_, file) = self { Some(*file) } else { None }
-    }
-
-    pub fn path(&self, paths: &[PathBuf]) -> PathBuf {
-        self.resolve(paths).into()
-    }
-
-    pub fn resolve(&self, paths: &[PathBuf]) -> OsString {
-        match self {
-            Self::Text(text) => text.clone(),
-            Self::File(prefix, file) => concat_os!(prefix, paths[file.0]),
-        }
-    }
-}
-
-/// A list of arguments from strings, paths and files.
-macro_rules! args {
-    ($($arg:expr),* $(,)?) => { vec![$($crate::plan::Arg::from($arg)),*] };
-}
-pub(crate) use args;
-
-/// Each word behind its own `-Xclang`.
-pub fn for_front_end(words: Vec<Arg>) -> Vec<Arg> {
-    words.into_iter().flat_map(|word| ["-Xclang".into(), word]).collect()
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,0 +1,98 @@
+//! Whether a job's result may be kept, and what it depends on besides its arguments.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::Location;
+
+/// Why a job ran with no help from the cache.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Bypass {
+    NoCodeMade,
+    SaveTemps,
+    Verbose,
+    SideOutput,
+    StandardInput,
+    Language,
+    RandomUnitId,
+    HiddenInput,
+    Plugin,
+    UnknownOption(OsString),
+    TimeMacro,
+    EmbeddedFile,
+    ComputedLookup,
+    EditedMeanwhile,
+    PrintsOutput,
+    Failed,
+    LinkerScript,
+}
+
+impl Bypass {
+    /// The counter's name, and what it means.
+    pub fn describe(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::NoCodeMade => ("no_code_made", "it only preprocesses or checks"),
+            Self::SaveTemps => ("save_temps", "-save-temps is given"),
+            Self::Verbose => ("verbose", "-v is given"),
+            Self::SideOutput => ("side_output", "it writes a report that the cache does not keep"),
+            Self::StandardInput => ("standard_input", "the source is standard input"),
+            Self::Language => ("language", "the input is not a HIP, C or C++ source"),
+            Self::RandomUnitId => ("random_unit_id", "-fuse-cuid=random is given"),
+            Self::HiddenInput => ("hidden_input", "it may read files that hipdrv cannot see"),
+            Self::Plugin => ("plugin", "it loads a plugin, which can read any file"),
+            Self::UnknownOption(_) => ("unknown_option", "an option may name a file that hipdrv cannot see"),
+            Self::TimeMacro => ("time_macro", "it uses __TIME__, __DATE__ or __TIMESTAMP__"),
+            Self::EmbeddedFile => ("embedded_file", "it uses .incbin, .include or #embed"),
+            Self::ComputedLookup => ("computed_lookup", "it gives __has_include a name made by a macro"),
+            Self::EditedMeanwhile => ("edited_meanwhile", "a file changed during the compile"),
+            Self::PrintsOutput => ("prints_output", "it writes to standard output"),
+            Self::LinkerScript => ("wrapped_linker", "a script stands in for lld, and may add options"),
+            Self::Failed => ("failed", "it failed"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reuse {
+    pub source: PathBuf,
+    /// Files that options name.
+    pub named_files: Vec<PathBuf>,
+    pub driver_search: DriverSearch,
+    pub location: Location,
+    pub uses_own_cpu: bool,
+    pub loads_plugin: bool,
+    /// A compile with a precompiled header would define these anew, undoing what headers made of them.
+    pub flags_without_macros: Vec<OsString>,
+    /// Whether its options let it show its IR, and leave its output to follow from that and them.
+    pub follows_from_ir: bool,
+    /// Whether `-E` shows all of the unit that the output depends on.
+    pub follows_from_tokens: bool,
+    /// How to precompile its headers, or why not.
+    pub headers: Result<HeaderSetting, String>,
+}
+
+/// Where the options send clang's driver to look.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct DriverSearch {
+    pub gcc_prefixes: Vec<PathBuf>,
+    pub library_folders: Vec<PathBuf>,
+    pub library_names: Vec<PathBuf>,
+    pub version_files: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HeaderSetting {
+    /// The flags less macros and search folders, in which the users of one precompiled header may differ.
+    pub shared_flags: Vec<OsString>,
+    /// What `-D` and `-U` leave: each name, and its definition as `-D` takes it.
+    pub macros: BTreeMap<OsString, Option<OsString>>,
+    pub quote_folders: Vec<PathBuf>,
+    pub folders: Vec<PathBuf>,
+    pub system_folders: Vec<PathBuf>,
+    /// The names given to `-include` and `-imacros`.
+    pub forced: Vec<OsString>,
+    /// Whether clang includes HIP's wrapper unasked.
+    pub has_wrapper: bool,
+    pub warns_of_unused_macros: bool,
+}

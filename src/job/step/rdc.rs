@@ -1,0 +1,93 @@
+//! The steps of an `-fgpu-rdc` link.
+
+use std::ffi::OsString;
+
+use anyhow::{Result, bail};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap_lex::OsStrExt as _;
+
+use crate::gpu::TargetId;
+use crate::job::{Arg, args};
+use crate::text::concat_os;
+
+#[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
+pub struct Link {
+    #[arg(short, long)]
+    pub output: Arg,
+    /// A symbol that the link needs
+    #[arg(long)]
+    pub root: Vec<OsString>,
+    /// file=PATH, whole=PATH (under --whole-archive) or code=PATH (one GPU's bitcode)
+    #[arg(value_name = "INPUT", value_parser = OsStringValueParser::new().try_map(Operand::parse))]
+    pub operands: Vec<Operand>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Operand {
+    File(Arg),
+    /// An archive under `--whole-archive`.
+    Whole(Arg),
+    /// One GPU's bitcode.
+    Code(Arg),
+}
+
+impl Operand {
+    fn parse(word: OsString) -> Result<Self> {
+        match word.split_once("=") {
+            Some((kind, path)) if kind == "file" => Ok(Self::File(path.into())),
+            Some((kind, path)) if kind == "whole" => Ok(Self::Whole(path.into())),
+            Some((kind, path)) if kind == "code" => Ok(Self::Code(path.into())),
+            _ => bail!("it does not start with file=, whole= or code="),
+        }
+    }
+}
+
+impl Link {
+    fn words(&self) -> Vec<Arg> {
+        let operands = self.operands.iter().cloned().map(|operand| match operand {
+            Operand::File(file) => file.with_prefix("file="),
+            Operand::Whole(file) => file.with_prefix("whole="),
+            Operand::Code(file) => file.with_prefix("code="),
+        });
+        self.root.iter().map(|root| concat_os!("--root=", root).into()).chain(operands).collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
+pub struct Gather {
+    #[arg(long, value_parser = TargetId::parse)]
+    pub gpu: TargetId,
+    #[command(flatten)]
+    pub link: Link,
+}
+
+impl Gather {
+    pub(super) fn words(&self) -> Vec<Arg> {
+        [args![format!("--gpu={}", self.gpu)], self.link.words()].concat()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
+pub struct Object {
+    #[arg(long, value_name = "TRIPLE")]
+    pub host: String,
+    #[arg(long)]
+    pub fat_binary: Arg,
+    #[arg(long, value_parser = TargetId::parse)]
+    pub gpu: Vec<TargetId>,
+    /// A unit id to name the fat binary for, though no object asks for it
+    #[arg(long)]
+    pub unit: Vec<String>,
+    #[command(flatten)]
+    pub link: Link,
+}
+
+impl Object {
+    pub(super) fn words(&self) -> Vec<Arg> {
+        let mut words =
+            args![format!("--host={}", self.host), self.fat_binary.clone().with_prefix("--fat-binary=")];
+        words.extend(self.gpu.iter().map(|gpu| format!("--gpu={gpu}").into()));
+        words.extend(self.unit.iter().map(|id| format!("--unit={id}").into()));
+        [words, self.link.words()].concat()
+    }
+}
