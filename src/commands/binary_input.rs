@@ -12,10 +12,10 @@ use crate::formats::{bitcode, kpack};
 use crate::inputs::members;
 use crate::sys::disk::Input;
 
-/// Where in a file a fat binary was found.
+/// The place in a file where a fat binary was found.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-pub struct Place {
-    /// Counted from 1 over the whole file.
+pub struct BundleOrigin {
+    /// Bundles count from 1 over the whole file.
     #[serde(rename = "bundle")]
     pub number: usize,
     /// The archive member that holds it.
@@ -24,20 +24,20 @@ pub struct Place {
 
 /// Calls `visit` for each fat binary in the file at `path`. Errors name the file and the member.
 /// Returns the kpack archives that the code came from, if the file only refers to it.
-pub fn walk(path: &Path, visit: impl FnMut(&Place, &FatBinary) -> Result<()>) -> Result<Vec<PathBuf>> {
+pub fn walk(path: &Path, visit: impl FnMut(&BundleOrigin, &FatBinary) -> Result<()>) -> Result<Vec<PathBuf>> {
     walk_or_else(path, visit, refuse)
 }
 
-/// Like [`walk`], and hands a file of any other kind to `otherwise`, for a pipe can be read only once.
+/// Does as [`walk`], and hands a file of another kind to `otherwise`, for a pipe can be read only once.
 pub fn walk_or_else(
     path: &Path,
-    mut visit: impl FnMut(&Place, &FatBinary) -> Result<()>,
+    mut visit: impl FnMut(&BundleOrigin, &FatBinary) -> Result<()>,
     mut otherwise: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<Vec<PathBuf>> {
     let (mut number, mut kpacks) = (0, Vec::new());
     let mut visit = |member: Option<String>, fat_binary: &FatBinary| {
         number += 1;
-        visit(&Place { number, member }, fat_binary)
+        visit(&BundleOrigin { number, member }, fat_binary)
     };
     members::each(path, |part| {
         let member = part.member.map(members::printable);

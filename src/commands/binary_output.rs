@@ -13,12 +13,12 @@ use crate::sys::disk::replace;
 const MAX_STEM_LENGTH: usize = 200;
 
 /// A folder of files whose names come from the input, and so cannot be trusted.
-pub struct Folder<'a> {
+pub struct OutputFolder<'a> {
     path: &'a Path,
     uses_of_stem: HashMap<String, usize>,
 }
 
-impl<'a> Folder<'a> {
+impl<'a> OutputFolder<'a> {
     pub fn new(path: &'a Path) -> Self {
         Self { path, uses_of_stem: HashMap::new() }
     }
@@ -52,7 +52,7 @@ mod tests {
     fn no_name_leaves_the_folder_or_replaces_another() {
         let scratch = tempfile::tempdir().unwrap();
         let inside = scratch.path().join("inside");
-        let mut folder = Folder::new(&inside);
+        let mut folder = OutputFolder::new(&inside);
         let stems = ["../x", "/x", "_x", "..", ".", "", "x", "x", "x~2", &"x".repeat(999)];
         let paths = stems.map(|stem| folder.add(stem, "", stem.as_bytes()).unwrap());
         for (stem, path) in stems.iter().zip(paths) {

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::binary_input::{Place, walk};
-use super::binary_output::Folder;
+use super::binary_input::{BundleOrigin, walk};
+use super::binary_output::OutputFolder;
 use super::table;
 use crate::formats::bundle::Entry;
 use crate::job::step::Step;
@@ -18,11 +18,11 @@ use crate::steps;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: BundleCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum BundleCommand {
     #[command(flatten)]
     Step(Step),
     /// List the entries of a bundle, or of every bundle in an object, archive, library or program
@@ -43,17 +43,17 @@ enum Action {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
-        Action::List { file, json } => list(&file, json),
-        Action::Unpack { file, output } => unpack(&file, &output),
-        Action::Step(step) => steps::run(&step, &[]),
+        BundleCommand::List { file, json } => list(&file, json),
+        BundleCommand::Unpack { file, output } => unpack(&file, &output),
+        BundleCommand::Step(step) => steps::run(&step, &[]),
     }?;
     Ok(ExitCode::SUCCESS)
 }
 
 #[derive(Serialize)]
-struct Listed {
+struct ListedEntry {
     #[serde(flatten)]
-    place: Place,
+    place: BundleOrigin,
     compressed: bool,
     id: String,
     size: usize,
@@ -62,7 +62,7 @@ struct Listed {
 fn list(file: &Path, json: bool) -> Result<()> {
     let mut listed = Vec::new();
     walk(file, |place, fat_binary| {
-        listed.extend(fat_binary.entries.iter().map(|entry| Listed {
+        listed.extend(fat_binary.entries.iter().map(|entry| ListedEntry {
             place: place.clone(),
             compressed: fat_binary.compressed,
             id: entry.id.to_owned(),
@@ -75,7 +75,7 @@ fn list(file: &Path, json: bool) -> Result<()> {
         super::json::print(&mut out, &listed)?;
     } else {
         let in_archive = listed.iter().any(|entry| entry.place.member.is_some());
-        let row = |Listed { place, id, size, .. }: Listed| {
+        let row = |ListedEntry { place, id, size, .. }: ListedEntry| {
             [place.number.to_string(), size.to_string(), id].into_iter().chain(place.member).collect()
         };
         let header = &["BUNDLE", "BYTES", "ID", "MEMBER"][..3 + usize::from(in_archive)];
@@ -85,7 +85,7 @@ fn list(file: &Path, json: bool) -> Result<()> {
 }
 
 fn unpack(file: &Path, output: &Path) -> Result<()> {
-    let mut folder = Folder::new(output);
+    let mut folder = OutputFolder::new(output);
     let mut paths = Vec::new();
     walk(file, |place, fat_binary| {
         let suffix = if place.number == 1 { String::new() } else { format!(".{}", place.number) };

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use super::FormatError;
-use super::bitstream::{Record, walk};
+use super::bitstream::{BitcodeRecord, walk};
 use super::cursor::slice;
 use super::symbols::Symbol;
 
@@ -59,7 +59,7 @@ fn global_symbols<'a>(table: &[u8], strings: &'a [u8]) -> Option<Vec<Symbol<'a>>
 /// objects keep their GPU code in one.
 pub fn global_strings(data: &[u8]) -> Result<Vec<Vec<u8>>, FormatError> {
     let mut strings = Vec::new();
-    let keep_string = |record: &Record| {
+    let keep_string = |record: &BitcodeRecord| {
         if (record.block, record.code) == STRING_CONSTANT {
             strings.push(record.text.clone());
         }
@@ -84,7 +84,7 @@ pub fn has_module_hash(data: &[u8]) -> bool {
 /// lower case and match in either. A damaged file may, so it counts.
 pub fn has_word(data: &[u8], words: &[&str]) -> bool {
     let mut found = false;
-    let search = |record: &Record| {
+    let search = |record: &BitcodeRecord| {
         // Most records are instructions, whose numbers are too small to be letters.
         if !record.positions.is_empty() && record.text.iter().any(u8::is_ascii_alphabetic) {
             let text = record.text.to_ascii_lowercase();
@@ -99,7 +99,7 @@ pub fn has_word(data: &[u8], words: &[&str]) -> bool {
 /// equally long, so nothing moves.
 pub fn replace_attribute(data: &mut [u8], key: &str, from: &str, to: &str) -> Result<(), FormatError> {
     let (attribute, mut characters) = (format!("{key}\0{from}\0"), Vec::new());
-    let find = |record: &Record| {
+    let find = |record: &BitcodeRecord| {
         if record.block == ATTRIBUTE_GROUP_BLOCK {
             for start in record.text.find_iter(&attribute) {
                 let positions = record.positions.iter().skip(start + key.len() + 1).copied();

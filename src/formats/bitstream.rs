@@ -15,7 +15,7 @@ const BLOCK_INFO: u64 = 0;
 const MAX_DEPTH: usize = 16;
 
 #[derive(Default)]
-pub struct Record<'a> {
+pub struct BitcodeRecord<'a> {
     /// The id of the block that holds it.
     pub block: u64,
     pub code: u64,
@@ -45,7 +45,7 @@ struct BitReader<'a, 'v> {
     /// The abbreviations that each kind of block starts with.
     inherited: HashMap<u64, Rc<Abbreviations>>,
     enters: &'v dyn Fn(u64) -> bool,
-    visit: &'v mut dyn FnMut(&Record<'a>),
+    visit: &'v mut dyn FnMut(&BitcodeRecord<'a>),
 }
 
 /// Visits each record in the blocks whose id `enters` accepts. Other blocks are skipped unread, with all
@@ -53,7 +53,7 @@ struct BitReader<'a, 'v> {
 pub fn walk<'a>(
     data: &'a [u8],
     enters: impl Fn(u64) -> bool,
-    mut visit: impl FnMut(&Record<'a>),
+    mut visit: impl FnMut(&BitcodeRecord<'a>),
 ) -> Result<(), FormatError> {
     let mut reader =
         BitReader { data, at: 32, inherited: HashMap::new(), enters: &enters, visit: &mut visit };
@@ -104,7 +104,7 @@ impl<'a> BitReader<'a, '_> {
             return self.aligned_bytes(length).map(drop);
         }
         let (inherited, mut own) = (self.inherited.get(&id).cloned().unwrap_or_default(), Vec::new());
-        let mut record = Record { block: id, ..Record::default() };
+        let mut record = BitcodeRecord { block: id, ..BitcodeRecord::default() };
         loop {
             match self.bits(width)? {
                 END_BLOCK => return self.aligned_bytes(0).map(drop),
@@ -162,7 +162,7 @@ impl<'a> BitReader<'a, '_> {
         Some(self.scalar(operand)?.try_into().unwrap_or(u8::MAX))
     }
 
-    fn unabbreviated(&mut self, record: &mut Record) -> Option<()> {
+    fn unabbreviated(&mut self, record: &mut BitcodeRecord) -> Option<()> {
         record.code = self.variable(6)?;
         for _ in 0..self.variable(6)? {
             record.positions.push(self.at);
@@ -171,7 +171,7 @@ impl<'a> BitReader<'a, '_> {
         Some(())
     }
 
-    fn abbreviated(&mut self, abbreviation: &[Operand], record: &mut Record<'a>) -> Option<()> {
+    fn abbreviated(&mut self, abbreviation: &[Operand], record: &mut BitcodeRecord<'a>) -> Option<()> {
         let mut operands = abbreviation.iter().copied();
         record.code = self.scalar(operands.next()?)?;
         while let Some(operand) = operands.next() {

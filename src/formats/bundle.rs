@@ -56,7 +56,7 @@ pub fn read(data: &[u8]) -> Result<Vec<Entry<'_>>, FormatError> {
     read_prefix(data).map(|(entries, _)| entries)
 }
 
-/// Like [`read`], and also gives the bundle's length, for a linker puts many in one section.
+/// Reads the bundle at the start of `data`, and gives its length, for a linker puts many in one section.
 pub fn read_prefix(data: &[u8]) -> Result<(Vec<Entry<'_>>, usize), FormatError> {
     let header = data.strip_prefix(MAGIC).ok_or_else(|| FormatError::malformed("not an offload bundle"))?;
     let mut header = Cursor::new(header, "the offload bundle's header");
@@ -89,7 +89,7 @@ pub(super) fn id_text(id: &[u8]) -> Result<&str, FormatError> {
         .ok_or_else(|| FormatError::malformed("an id in the offload bundle is not a line of text"))
 }
 
-/// The GPU that an entry is for: `None` for the host's entry and for other vendors' devices.
+/// Returns the GPU that an entry is for, or `None` for the host's entry and for other vendors' devices.
 pub fn device_target(id: &str) -> Option<TargetId> {
     let (kind, triple_and_target) = id.split_once('-')?;
     let (_, rest) = triple_and_target.split_once("-amd-amdhsa-").filter(|_| kind != "host")?;

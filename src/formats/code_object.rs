@@ -12,7 +12,7 @@ use super::cursor::slice;
 use super::kernel_metadata::{Kernel, Metadata};
 use crate::gpu::{Demand, Occupancy, TargetId, processor, processor_with_mach};
 
-type Header = FileHeader64<LE>;
+type ElfHeader = FileHeader64<LE>;
 
 const OSABI_HSA: u8 = 64;
 const NOTE_METADATA: u32 = 32;
@@ -28,17 +28,17 @@ const RSRC1_WGP_MODE: u32 = 1 << 29;
 #[derive(Debug)]
 pub struct CodeObject<'a> {
     pub target: TargetId,
-    /// `None` for another runtime than HSA.
+    /// This is `None` for another runtime than HSA.
     pub version: Option<u32>,
-    /// Not linked yet, so not loadable.
+    /// It is not linked yet, so it cannot be loaded.
     pub relocatable: bool,
-    /// `None` where the metadata is of a kind that we do not read.
+    /// This is `None` where the metadata is of a kind that we do not read.
     pub kernels: Option<Vec<Kernel<'a>>>,
-    symbols: HashMap<&'a [u8], Symbol>,
+    symbols: HashMap<&'a [u8], KernelSymbol>,
 }
 
 #[derive(Debug)]
-enum Symbol {
+enum KernelSymbol {
     Function { size: u64 },
     Descriptor { rsrc1: u32 },
 }
@@ -90,16 +90,16 @@ impl<'a> CodeObject<'a> {
     /// The bytes of a kernel's own instructions; 0 if its symbol is gone.
     pub fn code_size(&self, kernel: &Kernel) -> u64 {
         match self.symbols.get(kernel.symbol.as_bytes()) {
-            Some(Symbol::Function { size }) => *size,
+            Some(KernelSymbol::Function { size }) => *size,
             _ => 0,
         }
     }
 
-    /// `None` for a GPU that our table lacks.
+    /// Returns `None` for a GPU that our table lacks.
     pub fn occupancy(&self, kernel: &Kernel) -> Option<Occupancy> {
         let hardware = processor(&self.target.processor)?.hardware;
         let rsrc1 = match self.symbols.get(kernel.descriptor_symbol.as_bytes()) {
-            Some(Symbol::Descriptor { rsrc1 }) => Some(rsrc1),
+            Some(KernelSymbol::Descriptor { rsrc1 }) => Some(rsrc1),
             _ => None,
         };
         let blocks = rsrc1.map_or(0, |rsrc1| (rsrc1 & RSRC1_VGPR_BLOCKS) + 1);
@@ -116,17 +116,17 @@ impl<'a> CodeObject<'a> {
     }
 }
 
-fn header(data: &[u8]) -> Result<&Header, FormatError> {
-    Some(Header::parse(data)?)
+fn header(data: &[u8]) -> Result<&ElfHeader, FormatError> {
+    Some(ElfHeader::parse(data)?)
         .filter(|header| header.is_little_endian() && header.e_machine(LE) == elf::EM_AMDGPU)
         .ok_or_else(|| FormatError::malformed("not an AMDGPU code object"))
 }
 
-fn version(header: &Header) -> Option<u32> {
+fn version(header: &ElfHeader) -> Option<u32> {
     (header.e_ident.os_abi.0 == OSABI_HSA).then(|| u32::from(header.e_ident.abi_version) + 2)
 }
 
-fn target_in_flags(header: &Header) -> TargetId {
+fn target_in_flags(header: &ElfHeader) -> TargetId {
     let [mach, features, ..] = header.e_flags(LE).0.to_le_bytes();
     let known = processor_with_mach(mach);
     let has = known.map(|known| (known.xnack, known.sramecc));
@@ -145,8 +145,8 @@ fn target_in_flags(header: &Header) -> TargetId {
 }
 
 fn metadata<'a>(
-    header: &Header,
-    sections: &SectionTable<'a, Header>,
+    header: &ElfHeader,
+    sections: &SectionTable<'a, ElfHeader>,
     data: &'a [u8],
 ) -> Result<Metadata<'a>, FormatError> {
     let note_lists: Vec<_> = if sections.is_empty() {
@@ -167,9 +167,9 @@ fn metadata<'a>(
 }
 
 fn symbols<'a>(
-    sections: &SectionTable<'a, Header>,
+    sections: &SectionTable<'a, ElfHeader>,
     data: &'a [u8],
-) -> Result<HashMap<&'a [u8], Symbol>, FormatError> {
+) -> Result<HashMap<&'a [u8], KernelSymbol>, FormatError> {
     let mut symbols = sections.symbols(LE, data, elf::SHT_DYNSYM)?;
     if symbols.is_empty() {
         symbols = sections.symbols(LE, data, elf::SHT_SYMTAB)?;
@@ -182,10 +182,10 @@ fn symbols<'a>(
     };
     let found = symbols.enumerate().filter_map(|(index, symbol)| {
         let known = match symbol.st_size(LE) {
-            size if symbol.st_type() == elf::STT_FUNC => Symbol::Function { size },
+            size if symbol.st_type() == elf::STT_FUNC => KernelSymbol::Function { size },
             DESCRIPTOR_SIZE => {
                 let section = symbols.symbol_section(LE, symbol, index).ok()??;
-                Symbol::Descriptor { rsrc1: rsrc1(section, symbol.st_value(LE))? }
+                KernelSymbol::Descriptor { rsrc1: rsrc1(section, symbol.st_value(LE))? }
             }
             _ => return None,
         };

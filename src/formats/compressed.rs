@@ -60,9 +60,9 @@ pub fn decompress(data: &[u8]) -> Result<Vec<u8>, FormatError> {
     decompress_prefix(data).map(|(bundle, _)| bundle)
 }
 
-/// Like [`decompress`], and also gives the compressed length, for a linker puts many in one section.
+/// Does as [`decompress`], and also gives the compressed length, for a linker puts many in one section.
 pub fn decompress_prefix(data: &[u8]) -> Result<(Vec<u8>, usize), FormatError> {
-    let header = Header::read(data)?;
+    let header = CompressedHeader::read(data)?;
     let mut stream = header.stream;
     // The buffer grows with what the stream really yields, so a false size costs nothing.
     let mut bundle = Vec::new();
@@ -90,7 +90,7 @@ pub fn decompress_prefix(data: &[u8]) -> Result<(Vec<u8>, usize), FormatError> {
     Ok((bundle, header.total.unwrap_or(data.len() - stream.len())))
 }
 
-struct Header<'a> {
+struct CompressedHeader<'a> {
     method: u16,
     /// Version 1 has none: it ends where its stream does.
     total: Option<usize>,
@@ -99,7 +99,7 @@ struct Header<'a> {
     stream: &'a [u8],
 }
 
-impl<'a> Header<'a> {
+impl<'a> CompressedHeader<'a> {
     fn read(data: &'a [u8]) -> Result<Self, FormatError> {
         let fields =
             data.strip_prefix(MAGIC).ok_or_else(|| FormatError::malformed("not a compressed bundle"))?;
@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn damage_never_gives_other_bytes() {
-        crate::fuzz::fuzz(every_form(&sample()).into_iter().collect(), &[], |data| {
+        crate::fuzz::fuzz(every_form(&sample()).collect(), &[], |data| {
             assert_eq!(decompress(data)?, sample());
             Ok(String::new())
         });

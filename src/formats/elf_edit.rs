@@ -10,7 +10,7 @@ use object::{LittleEndian as LE, pod};
 
 use super::FormatError;
 
-/// Where the file header keeps the number of sections, and the number that no longer fits there.
+/// The file header keeps the number of sections at this offset, unless it reaches the limit below.
 const COUNT_AT: usize = 60;
 const MANY_SECTIONS: usize = 0xff00;
 const MAX_ALIGN: u64 = 1 << 24;

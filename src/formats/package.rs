@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::bitcode;
 use super::offload_binary::MAGIC;
 
-/// Where an object keeps it.
+/// An object keeps its package in this section.
 pub const SECTION: &[u8] = b".llvm.offloading";
 pub const NEWEST_VERSION: u32 = 3;
 
@@ -15,7 +15,7 @@ const HIP: usize = 4;
 const ENTRY_SIZE: usize = 40;
 
 pub struct Image<'a> {
-    /// Of the file that it came from, by which LLVM names the kind of all but bitcode.
+    /// LLVM takes the kind of all but bitcode from the extension of the image's file.
     pub extension: &'a str,
     pub strings: Vec<(&'a str, &'a str)>,
     pub content: &'a [u8],

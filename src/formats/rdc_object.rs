@@ -16,11 +16,11 @@ use crate::gpu::TargetId;
 
 pub struct Parts<'a> {
     pub host: &'a [u8],
-    /// Whether the host's linker can read the file only after `host` is taken out of it.
+    /// The host's linker can read the file only after `host` is taken out of it.
     pub is_wrapped: bool,
-    /// Whether the new driver made it.
+    /// The new driver made it.
     pub is_packaged: bool,
-    /// Whether it has GPU code of OpenMP, CUDA or SYCL.
+    /// It has GPU code of OpenMP, CUDA or SYCL.
     pub has_other_offloading: bool,
     /// The size of the finished fat binary that an object holds.
     pub fat_binary_bytes: u64,

@@ -5,13 +5,13 @@ use std::cell::Cell;
 
 thread_local!(static LARGEST: Cell<usize> = const { Cell::new(0) });
 
-struct Watched;
+struct MeasuringAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Watched = Watched;
+static ALLOCATOR: MeasuringAllocator = MeasuringAllocator;
 
 // SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Watched {
+unsafe impl GlobalAlloc for MeasuringAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LARGEST.set(LARGEST.get().max(layout.size()));
         unsafe { System.alloc(layout) }

@@ -7,11 +7,11 @@ use proptest::sample::{Index, select};
 #[derive(Debug, Clone)]
 pub struct Mutant {
     parent: Index,
-    edits: Vec<(Index, Edit)>,
+    edits: Vec<(Index, Mutation)>,
 }
 
 #[derive(Debug, Clone)]
-enum Edit {
+enum Mutation {
     /// Puts these bytes in the place of that many.
     Replace(usize, Vec<u8>),
     /// Puts a piece of another sample in: which, from where, and how long.
@@ -32,9 +32,9 @@ enum Near {
 /// Given `tokens`, most edits put one in. Without, many change a number.
 pub fn mutants(tokens: &[&[u8]]) -> impl Strategy<Value = Mutant> + use<> {
     let of_any_format = prop_oneof![
-        2 => any::<u8>().prop_map(|byte| Edit::Replace(1, vec![byte])),
-        2 => prop_oneof![0..24usize, Just(usize::MAX)].prop_map(|length| Edit::Replace(length, Vec::new())),
-        1 => (any::<[Index; 2]>(), 0..80usize).prop_map(|([of, at], length)| Edit::Borrow(of, at, length)),
+        2 => any::<u8>().prop_map(|byte| Mutation::Replace(1, vec![byte])),
+        2 => prop_oneof![0..24usize, Just(usize::MAX)].prop_map(|count| Mutation::Replace(count, vec![])),
+        1 => (any::<[Index; 2]>(), 0..80usize).prop_map(|([of, at], length)| Mutation::Borrow(of, at, length)),
     ];
     let edit = if tokens.is_empty() {
         prop_oneof![5 => of_any_format, 7 => number_edits()].boxed()
@@ -44,7 +44,7 @@ pub fn mutants(tokens: &[&[u8]]) -> impl Strategy<Value = Mutant> + use<> {
     (any::<Index>(), vec((any::<Index>(), edit), 1..5)).prop_map(|(parent, edits)| Mutant { parent, edits })
 }
 
-fn number_edits() -> impl Strategy<Value = Edit> {
+fn number_edits() -> impl Strategy<Value = Mutation> {
     let near = prop_oneof![
         2 => Just(Near::OldValue),
         1 => Just(Near::Size),
@@ -52,15 +52,15 @@ fn number_edits() -> impl Strategy<Value = Edit> {
         3 => prop_oneof![Just(0), Just(u64::MAX), (0..64).prop_map(|bit| 1u64 << bit)].prop_map(Near::Value),
     ];
     (select(&[1, 2, 4, 8][..]), near, -2..=2i64)
-        .prop_map(|(width, near, by)| Edit::SetNumber(width, near, by))
+        .prop_map(|(width, near, by)| Mutation::SetNumber(width, near, by))
 }
 
-fn token_edits(tokens: &[&[u8]]) -> impl Strategy<Value = Edit> + use<> {
+fn token_edits(tokens: &[&[u8]]) -> impl Strategy<Value = Mutation> + use<> {
     let token = select(tokens.iter().map(|token| token.to_vec()).collect::<Vec<_>>());
     prop_oneof![
-        1 => token.clone().prop_map(|token| Edit::Replace(0, token)),
-        1 => token.clone().prop_map(Edit::EndWordWith),
-        2 => token.prop_map(|token| Edit::EndWordWith([b" ", &token[..]].concat())),
+        1 => token.clone().prop_map(|token| Mutation::Replace(0, token)),
+        1 => token.clone().prop_map(Mutation::EndWordWith),
+        2 => token.prop_map(|token| Mutation::EndWordWith([b" ", &token[..]].concat())),
     ]
 }
 
@@ -70,15 +70,15 @@ impl Mutant {
         for (place, edit) in &self.edits {
             let (size, at) = (data.len(), place.index(data.len() + 1));
             let (start, length, new) = match edit {
-                Edit::Replace(length, bytes) => (at, *length, bytes.clone()),
-                Edit::Borrow(of, from, length) => {
+                Mutation::Replace(length, bytes) => (at, *length, bytes.clone()),
+                Mutation::Borrow(of, from, length) => {
                     let other = of.get(parents);
                     (at, 0, other.iter().skip(from.index(other.len() + 1)).take(*length).copied().collect())
                 }
-                Edit::EndWordWith(bytes) => {
+                Mutation::EndWordWith(bytes) => {
                     (memchr::memchr(b' ', &data[at..]).map_or(size, |rest| at + rest), 0, bytes.clone())
                 }
-                Edit::SetNumber(width, near, by) => {
+                Mutation::SetNumber(width, near, by) => {
                     let start = at / width * width;
                     let field = data[start..].iter().take(*width);
                     let base = match near {

@@ -126,7 +126,7 @@ fn plan_line(text: &[u8]) -> Result<String> {
 fn command_lines() {
     let table = include_str!("../args/table.rs").split([' ', '\n', '"', '>']);
     let options = table.filter(|word| word.starts_with('-')).map(str::as_bytes);
-    // Repeated, so that the many rare options do not drown them.
+    // These are repeated, so that the many rare options do not drown them.
     let common = tokens(
         "-c|-S|-E|-M|-MD|-MP|-o|-|--|..|/|=|,|:|-x|hip|b.hip|c.c|d.o|e.bc|f.hipi|-fgpu-rdc|--genco|-save-temps|-emit-llvm|\
          --offload-device-only|--offload-host-only|--gpu-bundle-output|-Xarch_device|-Xarch_host|-Xarch_gfx906|\

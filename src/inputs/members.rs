@@ -10,7 +10,7 @@ use object::read::archive::ArchiveFile;
 use crate::formats::FormatError;
 use crate::sys::disk::Input;
 
-pub struct Part<'a> {
+pub struct Member<'a> {
     pub member: Option<&'a [u8]>,
     pub data: &'a [u8],
     /// The file that `data` lies in.
@@ -18,19 +18,19 @@ pub struct Part<'a> {
 }
 
 /// Errors name the file and the member.
-pub fn each(path: &Path, mut visit: impl FnMut(&Part) -> Result<()>) -> Result<()> {
+pub fn each(path: &Path, mut visit: impl FnMut(&Member) -> Result<()>) -> Result<()> {
     let file = Input::open(path)?;
     let is_archive =
         [&object::archive::MAGIC, &object::archive::THIN_MAGIC].iter().any(|m| file.starts_with(*m));
     let result = if is_archive {
         each_member(path, &file, visit)
     } else {
-        visit(&Part { member: None, data: &file, file: &file })
+        visit(&Member { member: None, data: &file, file: &file })
     };
     result.with_context(|| path.display().to_string())
 }
 
-fn each_member(path: &Path, archive: &Input, mut visit: impl FnMut(&Part) -> Result<()>) -> Result<()> {
+fn each_member(path: &Path, archive: &Input, mut visit: impl FnMut(&Member) -> Result<()>) -> Result<()> {
     for member in ArchiveFile::parse(&**archive).map_err(FormatError::from)?.members() {
         let member = member.map_err(FormatError::from)?;
         let mut visit_member = || {
@@ -41,7 +41,7 @@ fn each_member(path: &Path, archive: &Input, mut visit: impl FnMut(&Part) -> Res
             } else {
                 (archive, member.data(&**archive).map_err(FormatError::from)?)
             };
-            visit(&Part { member: Some(member.name()), data, file })?;
+            visit(&Member { member: Some(member.name()), data, file })?;
             file.release_through(data);
             anyhow::Ok(())
         };

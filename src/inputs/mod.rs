@@ -12,7 +12,7 @@ use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
 pub use search::LinkerWord;
-pub use select::{Selection, Unit};
+pub use select::{LinkObject, Selection};
 
 use crate::args::{Id, Line, Options};
 use crate::formats::{code_object, rdc_object, symbols};
@@ -22,11 +22,11 @@ use crate::gpu::TargetId;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LinkFile {
     pub path: PathBuf,
-    /// Under `--whole-archive`.
+    /// It is linked under `--whole-archive`.
     pub whole: bool,
 }
 
-/// What a look at one such file showed.
+/// The kinds of code that a [`LinkFile`] holds.
 #[derive(Debug, Clone, Default)]
 pub struct Contents {
     /// The item of the line that first names it.
@@ -46,13 +46,13 @@ pub struct Contents {
 
 #[derive(Debug, Clone, Default)]
 pub struct LinkInputs {
-    /// Each file once, in the linker's order.
+    /// Each file is here once, in the linker's order.
     pub files: Vec<(LinkFile, Contents)>,
-    /// What each item of the line gives to the linker.
+    /// Each item of the line gives these words to the linker.
     pub words: BTreeMap<usize, Vec<LinkerWord>>,
     /// Symbols that the link needs though no object does.
     pub roots: Vec<OsString>,
-    /// Of all objects, and of archives' members whether used or not.
+    /// This is the sum over all objects, and over archives' members whether used or not.
     fat_binary_bytes: u64,
 }
 
@@ -81,12 +81,12 @@ impl LinkInputs {
         Ok(found)
     }
 
-    /// Whether the fat binaries may push the program's code and data more than 2 GiB apart.
+    /// Says whether the fat binaries may push the program's code and data more than 2 GiB apart.
     pub fn is_huge(&self) -> bool {
         self.fat_binary_bytes > 1 << 30
     }
 
-    /// Whether the linker then takes a script that moves them out of the way, as gold and mold do not.
+    /// Says whether the linker then takes a script that moves them out of the way, as gold and mold do not.
     pub fn needs_layout(&self, options: &Options) -> bool {
         let linker = options.last_of(&[Id::UseLinker, Id::LinkerPath]).map(|opt| opt.text());
         let takes_script = linker.is_none_or(|name| {

@@ -36,7 +36,7 @@ impl LinkerWord {
 }
 
 /// A linker option that bears on which files are read.
-enum Meaning {
+enum LinkerOption {
     Folder(PathBuf),
     Library(OsString),
     Path(PathBuf),
@@ -55,7 +55,7 @@ struct Mode {
 }
 
 #[derive(Default)]
-struct Search {
+struct LinkerSearch {
     folders: Vec<PathBuf>,
     mode: Mode,
     item: usize,
@@ -65,10 +65,10 @@ struct Search {
 
 pub fn search(line: &Line, default_folders: &[PathBuf]) -> Result<LinkInputs> {
     let meanings = meanings(&linker_words(line)?);
-    let mut search = Search::default();
+    let mut search = LinkerSearch::default();
     // Every `-L` counts for every `-l`, wherever it stands.
     for (_, _, meaning) in &meanings {
-        if let Meaning::Folder(folder) = meaning {
+        if let LinkerOption::Folder(folder) = meaning {
             search.folders.push(folder.clone());
         }
     }
@@ -80,14 +80,14 @@ pub fn search(line: &Line, default_folders: &[PathBuf]) -> Result<LinkInputs> {
         search.item = item;
         let mut file = None;
         match meaning {
-            Meaning::Library(name) => file = search.library(&name).and_then(|path| search.add(&path)),
-            Meaning::Path(path) => file = search.add(&path),
-            Meaning::Root(symbol) => search.found.roots.push(symbol),
-            Meaning::Whole(on) => search.mode.whole = on,
-            Meaning::Static(on) => search.mode.only_static = on,
-            Meaning::Push => saved.push(search.mode),
-            Meaning::Pop => search.mode = saved.pop().unwrap_or_default(),
-            Meaning::Folder(_) | Meaning::Nothing => {}
+            LinkerOption::Library(name) => file = search.library(&name).and_then(|path| search.add(&path)),
+            LinkerOption::Path(path) => file = search.add(&path),
+            LinkerOption::Root(symbol) => search.found.roots.push(symbol),
+            LinkerOption::Whole(on) => search.mode.whole = on,
+            LinkerOption::Static(on) => search.mode.only_static = on,
+            LinkerOption::Push => saved.push(search.mode),
+            LinkerOption::Pop => search.mode = saved.pop().unwrap_or_default(),
+            LinkerOption::Folder(_) | LinkerOption::Nothing => {}
         }
         let words = file
             .map_or(words.into_iter().map(LinkerWord::Text).collect(), |file| vec![LinkerWord::File(file)]);
@@ -119,12 +119,12 @@ fn linker_words(line: &Line) -> Result<Vec<(usize, OsString)>> {
     Ok(all)
 }
 
-fn meanings(words: &[(usize, OsString)]) -> Vec<(usize, Vec<OsString>, Meaning)> {
+fn meanings(words: &[(usize, OsString)]) -> Vec<(usize, Vec<OsString>, LinkerOption)> {
     let mut meanings = Vec::new();
     let mut words = words.iter();
     while let Some((item, word)) = words.next() {
         let Some(option) = word.strip_prefix("--").or(word.strip_prefix("-")) else {
-            meanings.push((*item, vec![word.clone()], Meaning::Path(word.into())));
+            meanings.push((*item, vec![word.clone()], LinkerOption::Path(word.into())));
             continue;
         };
         let (name, joined) = match option.split_once("=") {
@@ -144,36 +144,38 @@ fn meanings(words: &[(usize, OsString)]) -> Vec<(usize, Vec<OsString>, Meaning)>
             joined.clone().or(taken.get(1).map(|(_, word)| word.clone())).unwrap_or_default()
         };
         let meaning = match &*name.to_string_lossy() {
-            "L" | "library-path" => Meaning::Folder(value().into()),
-            "l" | "library" => Meaning::Library(value()),
-            "u" | "undefined" | "require-defined" | "e" | "entry" => Meaning::Root(value()),
-            "whole-archive" => Meaning::Whole(true),
-            "no-whole-archive" => Meaning::Whole(false),
-            "Bstatic" | "static" | "dn" | "non_shared" => Meaning::Static(true),
-            "Bdynamic" | "dy" | "call_shared" => Meaning::Static(false),
-            "push-state" => Meaning::Push,
-            "pop-state" => Meaning::Pop,
+            "L" | "library-path" => LinkerOption::Folder(value().into()),
+            "l" | "library" => LinkerOption::Library(value()),
+            "u" | "undefined" | "require-defined" | "e" | "entry" => LinkerOption::Root(value()),
+            "whole-archive" => LinkerOption::Whole(true),
+            "no-whole-archive" => LinkerOption::Whole(false),
+            "Bstatic" | "static" | "dn" | "non_shared" => LinkerOption::Static(true),
+            "Bdynamic" | "dy" | "call_shared" => LinkerOption::Static(false),
+            "push-state" => LinkerOption::Push,
+            "pop-state" => LinkerOption::Pop,
             name => {
                 if TAKES_A_VALUE.split_ascii_whitespace().any(|known| known == name) {
                     value();
                 }
-                Meaning::Nothing
+                LinkerOption::Nothing
             }
         };
         // A value may come from the next item, as in `-Xlinker -rpath -Xlinker DIR`.
         let later = taken.pop_if(|(from, _)| from != item);
-        let is_library = matches!(meaning, Meaning::Library(_));
+        let is_library = matches!(meaning, LinkerOption::Library(_));
         let mut own: Vec<OsString> = taken.into_iter().map(|(_, word)| word).collect();
         own.extend(later.clone().filter(|_| is_library).map(|(_, word)| word));
         meanings.push((*item, own, meaning));
         meanings.extend(
-            later.map(|(from, word)| (from, if is_library { vec![] } else { vec![word] }, Meaning::Nothing)),
+            later.map(|(from, word)| {
+                (from, if is_library { vec![] } else { vec![word] }, LinkerOption::Nothing)
+            }),
         );
     }
     meanings
 }
 
-impl Search {
+impl LinkerSearch {
     fn library(&self, name: &OsStr) -> Option<PathBuf> {
         let names = match name.strip_prefix(":") {
             Some(exact) => vec![exact.to_owned()],

@@ -22,13 +22,13 @@ type SymbolId = u64;
 
 /// An object, or an archive's member.
 #[derive(Debug, Default)]
-pub struct Unit {
+pub struct LinkObject {
     pub name: String,
     pub file: usize,
     pub is_member: bool,
     pub gpus: Vec<TargetId>,
     pub used: bool,
-    /// Unused, and it defines what another unit does: linking its device code would fail.
+    /// It is unused, and defines what another object does, so linking its device code would fail.
     clashes: bool,
     /// The names by which it refers to the fat binary and its handle.
     pub wants: Vec<Vec<u8>>,
@@ -37,8 +37,8 @@ pub struct Unit {
     needs: Vec<SymbolId>,
 }
 
-/// Every unit of every file, in order.
-pub struct Selection(pub Vec<Unit>);
+/// A selection holds every object of every file, in order.
+pub struct Selection(pub Vec<LinkObject>);
 
 /// The output of `-r` may still hold the bitcode that went into its fat binary.
 pub fn is_linked_already(host: &[Symbol]) -> bool {
@@ -52,7 +52,7 @@ fn id(on_device: bool, name: &[u8]) -> SymbolId {
     )
 }
 
-impl Unit {
+impl LinkObject {
     fn read(&mut self, parts: &rdc_object::Parts) -> Result<()> {
         let host = symbols::global(parts.host)?;
         let mut device = Vec::new();
@@ -95,49 +95,49 @@ impl Unit {
 impl Selection {
     /// `code` is the device code of sources on the same line, which may need members too.
     pub fn of(files: &[LinkFile], code: &[PathBuf], roots: &[OsString]) -> Result<Self> {
-        let mut units = Vec::new();
+        let mut objects = Vec::new();
         for (index, file) in files.iter().enumerate() {
             members::each(&file.path, |part| {
                 let member = part.member.map(|name| format!("({})", members::printable(name)));
-                let mut unit = Unit {
+                let mut object = LinkObject {
                     name: format!("{}{}", file.path.display(), member.unwrap_or_default()),
                     file: index,
                     is_member: part.member.is_some(),
                     used: part.member.is_none() || file.whole,
-                    ..Unit::default()
+                    ..LinkObject::default()
                 };
-                rdc_object::with_parts(part.data, |parts| unit.read(&parts))??;
-                units.push(unit);
+                rdc_object::with_parts(part.data, |parts| object.read(&parts))??;
+                objects.push(object);
                 Ok(())
             })?;
         }
-        let from_files = units.len();
+        let from_files = objects.len();
         for path in code {
-            let mut unit = Unit { used: true, ..Unit::default() };
-            unit.add(true, &symbols::global(&Input::open(path)?)?);
-            units.push(unit);
+            let mut object = LinkObject { used: true, ..LinkObject::default() };
+            object.add(true, &symbols::global(&Input::open(path)?)?);
+            objects.push(object);
         }
-        resolve(&mut units, roots);
-        units.truncate(from_files);
-        Ok(Self(units))
+        resolve(&mut objects, roots);
+        objects.truncate(from_files);
+        Ok(Self(objects))
     }
 
-    fn with_device_code(&self) -> impl Iterator<Item = &Unit> + Clone {
-        self.0.iter().filter(|unit| !unit.gpus.is_empty())
+    fn with_device_code(&self) -> impl Iterator<Item = &LinkObject> + Clone {
+        self.0.iter().filter(|object| !object.gpus.is_empty())
     }
 
     pub fn uses_device_code(&self) -> bool {
-        self.with_device_code().any(|unit| unit.used)
+        self.with_device_code().any(|object| object.used)
     }
 
     pub fn require(&self, gpu: &TargetId) -> Result<()> {
-        match self.with_device_code().find(|unit| unit.used && !unit.serves(gpu)) {
+        match self.with_device_code().find(|object| object.used && !object.serves(gpu)) {
             None => Ok(()),
-            Some(unit) => bail!(
+            Some(object) => bail!(
                 "{} has no device code for {gpu}, only for {}\n  \
                  help: compile it with --offload-arch={gpu}, or link without that GPU",
-                unit.name,
-                list(&unit.gpus)
+                object.name,
+                list(&object.gpus)
             ),
         }
     }
@@ -145,9 +145,9 @@ impl Selection {
     /// The GPUs that the objects were built for, for a link that names none.
     pub fn common_gpus(&self, warnings: &mut Vec<String>) -> Result<Vec<TargetId>> {
         let any_used = self.uses_device_code();
-        let units = self.with_device_code().filter(|unit| unit.used || !any_used);
-        let named: BTreeSet<&TargetId> = units.clone().flat_map(|unit| &unit.gpus).collect();
-        let lacking = |gpu: &TargetId| units.clone().find(|unit| unit.used && !unit.serves(gpu));
+        let objects = self.with_device_code().filter(|object| object.used || !any_used);
+        let named: BTreeSet<&TargetId> = objects.clone().flat_map(|object| &object.gpus).collect();
+        let lacking = |gpu: &TargetId| objects.clone().find(|object| object.used && !object.serves(gpu));
         let mut common: Vec<TargetId> =
             named.iter().filter(|gpu| lacking(gpu).is_none()).map(|&gpu| gpu.clone()).collect();
         // Unused members may name one GPU both with and without a feature.
@@ -155,7 +155,8 @@ impl Selection {
             common.retain(|gpu| *gpu != second);
         }
         for gpu in named {
-            let (Some(without), Some(with)) = (lacking(gpu), units.clone().find(|unit| unit.serves(gpu)))
+            let (Some(without), Some(with)) =
+                (lacking(gpu), objects.clone().find(|object| object.serves(gpu)))
             else {
                 continue;
             };
@@ -183,31 +184,31 @@ fn list(gpus: &[TargetId]) -> String {
     gpus.iter().map(TargetId::to_string).collect::<Vec<_>>().join(", ")
 }
 
-fn resolve(units: &mut [Unit], roots: &[OsString]) {
+fn resolve(objects: &mut [LinkObject], roots: &[OsString]) {
     let mut provider: HashMap<SymbolId, usize> = HashMap::new();
     let mut defined: HashSet<SymbolId> = HashSet::new();
     let mut needed: Vec<SymbolId> = roots.iter().map(|root| id(false, root.as_bytes())).collect();
-    for (index, unit) in units.iter().enumerate() {
-        if unit.used {
-            defined.extend(unit.defines());
-            needed.extend(&unit.needs);
+    for (index, object) in objects.iter().enumerate() {
+        if object.used {
+            defined.extend(object.defines());
+            needed.extend(&object.needs);
         } else {
-            unit.defines().for_each(|symbol| _ = provider.entry(symbol).or_insert(index));
+            object.defines().for_each(|symbol| _ = provider.entry(symbol).or_insert(index));
         }
     }
     while let Some(symbol) = needed.pop() {
         if let Some(&index) = provider.get(&symbol).filter(|_| !defined.contains(&symbol)) {
-            units[index].used = true;
-            defined.extend(units[index].defines());
-            needed.extend(&units[index].needs);
+            objects[index].used = true;
+            defined.extend(objects[index].defines());
+            needed.extend(&objects[index].needs);
         }
     }
     let mut taken: HashSet<SymbolId> =
-        units.iter().filter(|unit| unit.used).flat_map(|unit| unit.strong.clone()).collect();
-    for unit in units.iter_mut().filter(|unit| !unit.used && !unit.gpus.is_empty()) {
-        unit.clashes = unit.strong.iter().any(|symbol| taken.contains(symbol));
-        if !unit.clashes {
-            taken.extend(&unit.strong);
+        objects.iter().filter(|object| object.used).flat_map(|object| object.strong.clone()).collect();
+    for object in objects.iter_mut().filter(|object| !object.used && !object.gpus.is_empty()) {
+        object.clashes = object.strong.iter().any(|symbol| taken.contains(symbol));
+        if !object.clashes {
+            taken.extend(&object.strong);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! How a planned job grows the graph while it runs.
 //!
-//! A planned job is a coroutine. It starts no process itself, but hands the scheduler [`Request`]s, any
+//! A planned job is a coroutine. It starts no process itself, but hands the scheduler [`NodeRequest`]s, any
 //! number at once. It may also await any other future, and holds no slot while it does.
 
 use std::future::{Future, pending};
@@ -42,7 +42,7 @@ pub(super) struct BoundJob<'a> {
     pub run: Box<dyn FnOnce() + Send + 'a>,
 }
 
-pub(super) enum Request<'a> {
+pub(super) enum NodeRequest<'a> {
     Run(BoundJob<'a>),
     /// A local slot, for work of about this length.
     Slot(Duration),
@@ -51,21 +51,21 @@ pub(super) enum Request<'a> {
 }
 
 /// The scheduler sends on this once a request is met.
-pub(super) type Reply = oneshot::Sender<()>;
+pub(super) type Completion = oneshot::Sender<()>;
 
 /// A planned job's handle on the graph. Only that job's own coroutine may use it.
 #[derive(Clone, Default)]
-pub struct Node<'a>(Arc<Mutex<Vec<(Request<'a>, Reply)>>>);
+pub struct Node<'a>(Arc<Mutex<Vec<(NodeRequest<'a>, Completion)>>>);
 
 impl<'a> Node<'a> {
-    pub(super) fn take_requests(&self) -> Vec<(Request<'a>, Reply)> {
+    pub(super) fn take_requests(&self) -> Vec<(NodeRequest<'a>, Completion)> {
         std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Makes the request at once. The future ends when it is met, which is never if the build fails first.
-    fn request(&self, request: Request<'a>) -> impl Future<Output = ()> + use<> {
-        let (reply, met) = oneshot::channel();
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push((request, reply));
+    fn request(&self, request: NodeRequest<'a>) -> impl Future<Output = ()> + use<> {
+        let (completion, met) = oneshot::channel();
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push((request, completion));
         async {
             if met.await.is_err() {
                 pending().await
@@ -84,7 +84,7 @@ impl<'a> Node<'a> {
             let (sender, outcome) = mpsc::sync_channel(1);
             let memory = B::memory(&job);
             let run = Box::new(move || drop(sender.send(backend.run(job))));
-            (self.request(Request::Run(BoundJob { lane: B::LANE, memory, run })), outcome)
+            (self.request(NodeRequest::Run(BoundJob { lane: B::LANE, memory, run })), outcome)
         };
         let (ends, outcomes): (Vec<_>, Vec<_>) = jobs.into_iter().map(add).unzip();
         // The last job mostly ends last, so this order wakes the coroutine least.
@@ -97,12 +97,12 @@ impl<'a> Node<'a> {
     /// Waits for a slot, the longest job first, and keeps it up to the next wait. The jobs that it adds
     /// afterwards go ahead of all planned jobs that still wait here.
     pub async fn acquire_slot(&self, expected: Duration) {
-        self.request(Request::Slot(expected)).await
+        self.request(NodeRequest::Slot(expected)).await
     }
 
     /// Waits, with no slot, for the planned job at `index` to succeed.
     pub async fn after(&self, index: usize) {
-        self.request(Request::After(index)).await
+        self.request(NodeRequest::After(index)).await
     }
 
     /// Waits with no slot.

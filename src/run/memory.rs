@@ -45,7 +45,7 @@ impl Reservations {
     }
 }
 
-/// How many jobs may be running, in all processes together, once one more has started.
+/// Returns how many jobs may be running, in all processes together, once one more has started.
 pub fn affordable_jobs() -> u64 {
     affordable_under(Path::new("/"))
 }
@@ -55,7 +55,7 @@ fn affordable_under(root: &Path) -> u64 {
     memory(root, true).map_or(u64::MAX, jobs)
 }
 
-/// The least that the machine and the limits of a container or batch job allow, or leave spare.
+/// Returns the least that the machine and the limits of a container or batch job allow, or leave spare.
 fn memory(root: &Path, only_spare: bool) -> Option<u64> {
     let label = if only_spare { "MemAvailable:" } else { "MemTotal:" };
     let machine = number(&root.join("proc/meminfo"), label).map(|kib| kib * 1024);

@@ -1,4 +1,4 @@
-//! Prints what jobs said: never interleaved, and once where several sides say the same.
+//! Prints the jobs' messages: never interleaved, and once where several sides give the same.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -10,14 +10,14 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use super::Task;
-use super::streams::{print_file, say, say_all};
+use super::streams::{eprint_all, print_file, say};
 use crate::diagnostics::{self, without_colour};
 use crate::job::{Kind, Plan, Unused};
 
 /// Beyond this, a job's messages are passed on as they are, with no search for repeats.
 const MAX_COMPARED: u64 = 16 << 20;
 
-struct Held<'a> {
+struct HeldMessages<'a> {
     task: Task<'a>,
     text: Vec<u8>,
 }
@@ -25,8 +25,8 @@ struct Held<'a> {
 pub struct Messages<'a> {
     plan: &'a Plan,
     verbose: bool,
-    /// By source and kind: how many jobs are yet to finish, and what the others said.
-    groups: HashMap<GroupKey<'a>, (usize, Vec<Held<'a>>)>,
+    /// Each source and kind has a count of unfinished jobs, and the messages of the finished ones.
+    groups: HashMap<GroupKey<'a>, (usize, Vec<HeldMessages<'a>>)>,
     /// The warnings of unused options that every job so far has given.
     unused: Option<Vec<Vec<u8>>>,
 }
@@ -39,7 +39,7 @@ fn group_of(job: &crate::job::Job) -> GroupKey<'_> {
 
 impl<'a> Messages<'a> {
     pub fn new(plan: &'a Plan, verbose: bool) -> Self {
-        let mut groups: HashMap<_, (usize, Vec<Held>)> = HashMap::new();
+        let mut groups: HashMap<_, (usize, Vec<HeldMessages>)> = HashMap::new();
         plan.jobs.iter().for_each(|job| groups.entry(group_of(job)).or_default().0 += 1);
         Self { plan, verbose, groups, unused: None }
     }
@@ -57,8 +57,8 @@ impl<'a> Messages<'a> {
         let (remaining, held) = self.groups.entry(group_of(task.job)).or_default();
         *remaining -= 1;
         match rest {
-            Some(rest) if is_long || self.verbose => say_all(text.chain(rest)),
-            _ => held.push(Held { task, text }),
+            Some(rest) if is_long || self.verbose => eprint_all(text.chain(rest)),
+            _ => held.push(HeldMessages { task, text }),
         }
         if *remaining == 0 {
             print_together(std::mem::take(held));
@@ -79,7 +79,7 @@ impl<'a> Messages<'a> {
 
     /// Prints what is still held back, after a failure.
     pub fn flush(&mut self) {
-        let mut groups: Vec<Vec<Held>> =
+        let mut groups: Vec<Vec<HeldMessages>> =
             self.groups.values_mut().map(|(_, held)| std::mem::take(held)).collect();
         groups.sort_by_key(|held| held.first().map(|first| first.task.index));
         groups.into_iter().for_each(print_together);
@@ -101,12 +101,12 @@ impl<'a> Messages<'a> {
     }
 }
 
-fn print_together(mut held: Vec<Held>) {
+fn print_together(mut held: Vec<HeldMessages>) {
     held.sort_by_key(|one| one.task.index);
     let names_sides = held.len() > 1 || held.iter().any(|one| one.task.job.kind() == Kind::DeviceLink);
-    let said: Vec<(String, &[u8])> =
+    let by_side: Vec<(String, &[u8])> =
         held.iter().map(|one| (one.task.job.side.to_string(), &one.text[..])).collect();
-    let merged = diagnostics::merge(&said, names_sides);
+    let merged = diagnostics::merge(&by_side, names_sides);
     if !merged.is_empty() {
         say(merged);
     }

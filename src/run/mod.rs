@@ -57,16 +57,16 @@ impl<'a> Task<'a> {
     }
 }
 
-/// What a planned job means. Its messages go to the task's `stdout` and `stderr` files.
+/// An executor gives each planned job its coroutine, whose messages go to the task's `stdout` and `stderr`.
 pub trait Executor: Sync {
     fn start<'a>(&'a self, tasks: &'a [Task<'a>], index: usize, node: Node<'a>) -> Coroutine<'a>;
 }
 
-/// How a run shows itself.
+/// These settings decide what a run prints.
 pub struct Reporting<'a> {
     pub status_line: StatusLine,
     pub verbose: bool,
-    /// What to add to the messages of a job that failed. It may correct them.
+    /// This gives a note for the messages of a job that failed. It may also correct them.
     pub explain_failure: &'a dyn Fn(&Task, &Exit) -> Option<Vec<u8>>,
 }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use super::graph::{BoundJob, Coroutine, Lane, Node, Reply, Request};
+use super::graph::{BoundJob, Completion, Coroutine, Lane, Node, NodeRequest};
 use super::memory::Reservations;
 use super::pool::Busy;
 use super::slots::{Limits, Slots};
@@ -36,7 +36,7 @@ enum Event {
     JobEnded {
         index: usize,
         lane: Lane,
-        reply: Reply,
+        completion: Completion,
     },
     Polled {
         index: usize,
@@ -59,7 +59,7 @@ impl Wake for WakeFlag {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum JobPhase {
     Waiting,
     /// The poll holds this many local slots.
     Polling(usize),
@@ -70,14 +70,14 @@ enum Phase {
 struct PlannedJob<'a> {
     node: Node<'a>,
     coroutine: Option<Arc<Mutex<Coroutine<'a>>>>,
-    phase: Phase,
+    phase: JobPhase,
     woken: Arc<WakeFlag>,
     /// The local slots of its jobs that have ended, which its next poll holds.
     kept_slots: usize,
     /// It is zero until the job has asked for a slot.
     expected: Duration,
     /// These requests wait for its success.
-    followers: Vec<Reply>,
+    followers: Vec<Completion>,
 }
 
 impl PlannedJob<'_> {
@@ -89,7 +89,7 @@ impl PlannedJob<'_> {
 struct QueuedJob<'a> {
     index: usize,
     job: BoundJob<'a>,
-    reply: Reply,
+    completion: Completion,
     /// It stands for [`Node::acquire_slot`], and does nothing.
     is_slot_request: bool,
 }
@@ -128,7 +128,7 @@ pub fn schedule<'a>(
     let new_job = |_| PlannedJob {
         node: Node::default(),
         coroutine: None,
-        phase: Phase::Waiting,
+        phase: JobPhase::Waiting,
         woken: wake_flag(),
         kept_slots: 0,
         expected: Duration::ZERO,
@@ -154,7 +154,7 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
     fn run(&mut self, events: &mpsc::Receiver<Event>, observer: &mut impl Observer) -> Result<()> {
         // No slot is given out until the first jobs have all said how long they are.
         let mut is_opening = true;
-        while self.planned.iter().any(|job| job.phase != Phase::Ended) || !self.running().is_empty() {
+        while self.planned.iter().any(|job| job.phase != JobPhase::Ended) || !self.running().is_empty() {
             let unslotted = self.poll_woken()?;
             is_opening &= unslotted > 0;
             if !is_opening {
@@ -169,19 +169,19 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
             supervisor::halt_if_dying();
             match event {
                 Event::Woken => {}
-                Event::JobEnded { index, lane, reply } => self.job_ended(index, lane, reply),
+                Event::JobEnded { index, lane, completion } => self.job_ended(index, lane, completion),
                 Event::Polled { index, result: Poll::Pending } => {
-                    self.end_poll(index, Phase::Waiting);
+                    self.end_poll(index, JobPhase::Waiting);
                     self.accept_requests(index);
                 }
                 Event::Polled { index, result: Poll::Ready(exit) } => {
-                    self.end_poll(index, Phase::Ended);
+                    self.end_poll(index, JobPhase::Ended);
                     let exit = exit?;
                     observer.ended(index, &exit)?;
                     if !exit.status.success() {
                         break;
                     }
-                    self.planned[index].followers.drain(..).for_each(|reply| _ = reply.send(()));
+                    self.planned[index].followers.drain(..).for_each(|completion| _ = completion.send(()));
                 }
             }
         }
@@ -194,12 +194,12 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
 
     /// Polls the coroutines that can go on. Returns how many are being polled with no slot.
     fn poll_woken(&mut self) -> Result<usize> {
-        let mut unslotted = self.planned.iter().filter(|job| job.phase == Phase::Polling(0)).count();
+        let mut unslotted = self.planned.iter().filter(|job| job.phase == JobPhase::Polling(0)).count();
         for index in 0..self.planned.len() {
             let job = &self.planned[index];
-            let has_inputs = || self.after[index].iter().all(|&i| self.planned[i].phase == Phase::Ended);
+            let has_inputs = || self.after[index].iter().all(|&i| self.planned[i].phase == JobPhase::Ended);
             let has_room = job.kept_slots > 0 || unslotted < MAX_UNSLOTTED;
-            if job.phase == Phase::Waiting && job.is_woken() && has_room && has_inputs() {
+            if job.phase == JobPhase::Waiting && job.is_woken() && has_room && has_inputs() {
                 unslotted += usize::from(job.kept_slots == 0);
                 self.poll(index)?;
             }
@@ -210,7 +210,7 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
     /// Lets a coroutine go on, up to its next wait or its end.
     fn poll(&mut self, index: usize) -> Result<()> {
         let job = &mut self.planned[index];
-        job.phase = Phase::Polling(std::mem::take(&mut job.kept_slots));
+        job.phase = JobPhase::Polling(std::mem::take(&mut job.kept_slots));
         job.woken.is_set.store(false, Ordering::SeqCst);
         let start = || Arc::new(Mutex::new((self.start)(index, job.node.clone())));
         let coroutine = job.coroutine.get_or_insert_with(start).clone();
@@ -224,39 +224,44 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
         Ok(())
     }
 
-    fn end_poll(&mut self, index: usize, next: Phase) {
+    fn end_poll(&mut self, index: usize, next: JobPhase) {
         let job = &mut self.planned[index];
-        let Phase::Polling(mut freed) = std::mem::replace(&mut job.phase, next) else { return };
-        if next == Phase::Ended || !job.is_woken() {
+        let JobPhase::Polling(mut freed) = std::mem::replace(&mut job.phase, next) else { return };
+        if next == JobPhase::Ended || !job.is_woken() {
             freed += std::mem::take(&mut job.kept_slots);
         }
         (0..freed).for_each(|_| self.free_slot(index, Lane::Local));
     }
 
     fn accept_requests(&mut self, index: usize) {
-        for (request, reply) in self.planned[index].node.take_requests() {
+        for (request, completion) in self.planned[index].node.take_requests() {
             let (job, is_slot_request) = match request {
-                Request::Run(job) => (job, false),
-                Request::Slot(expected) => {
+                NodeRequest::Run(job) => (job, false),
+                NodeRequest::Slot(expected) => {
                     self.planned[index].expected = expected;
                     (BoundJob { lane: Lane::Local, memory: 0, run: Box::new(|| {}) }, true)
                 }
-                Request::After(other) => {
+                NodeRequest::After(other) => {
                     match &mut self.planned[other] {
-                        PlannedJob { phase: Phase::Ended, .. } => _ = reply.send(()),
-                        other => other.followers.push(reply),
+                        PlannedJob { phase: JobPhase::Ended, .. } => _ = completion.send(()),
+                        other => other.followers.push(completion),
                     }
                     continue;
                 }
             };
-            self.queues[job.lane as usize].waiting.push(QueuedJob { index, job, reply, is_slot_request });
+            self.queues[job.lane as usize].waiting.push(QueuedJob {
+                index,
+                job,
+                completion,
+                is_slot_request,
+            });
         }
     }
 
     /// Starts what the lane has slots and memory for.
     fn start_jobs(&mut self, lane: Lane) -> Result<()> {
         let queue = &mut self.queues[lane as usize];
-        queue.waiting.retain(|queued| !queued.reply.is_canceled());
+        queue.waiting.retain(|queued| !queued.completion.is_canceled());
         let allowed = queue.slots.adjust(queue.running.len() + queue.waiting.len());
         // First go the jobs of planned jobs that have had a slot, then the longest, then the oldest.
         let rank = |queued: &QueuedJob| {
@@ -270,13 +275,13 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
                 Ok(reserved) => reserved,
                 Err(Busy) => break,
             };
-            let QueuedJob { index, job, reply, .. } = queue.waiting.remove(next);
+            let QueuedJob { index, job, completion, .. } = queue.waiting.remove(next);
             let events = self.events.clone();
             thread::Builder::new().spawn_scoped(self.scope, move || {
                 // After a panic, the coroutine finds that the outcome is missing.
                 let _ = catch_unwind(AssertUnwindSafe(job.run));
                 drop(reserved);
-                let _ = events.send(Event::JobEnded { index, lane, reply });
+                let _ = events.send(Event::JobEnded { index, lane, completion });
             })?;
             queue.running.push(index);
         }
@@ -284,13 +289,13 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
     }
 
     /// The reply is sent from here, not from the job's thread, so that the poll it causes finds the slot.
-    fn job_ended(&mut self, index: usize, lane: Lane, reply: Reply) {
-        let _ = reply.send(());
+    fn job_ended(&mut self, index: usize, lane: Lane, completion: Completion) {
+        let _ = completion.send(());
         let job = &mut self.planned[index];
         let will_decide = match job.phase {
-            Phase::Waiting => job.is_woken(),
-            Phase::Polling(_) => true,
-            Phase::Ended => false,
+            JobPhase::Waiting => job.is_woken(),
+            JobPhase::Polling(_) => true,
+            JobPhase::Ended => false,
         };
         if lane == Lane::Local && will_decide {
             job.kept_slots += 1;

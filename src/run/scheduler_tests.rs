@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 
 use super::*;
-use crate::run::slots::Limit;
+use crate::run::slots::SlotLimit;
 use crate::run::{Backend, Pool};
 use crate::sys::lock::Claim;
 
@@ -19,12 +19,12 @@ const GIB: u64 = 1 << 30;
 /// This backend notes the order in which jobs start, and how many ran at once.
 #[derive(Default)]
 struct Recorder {
-    record: Mutex<Record>,
+    record: Mutex<Recording>,
     started: Condvar,
 }
 
 #[derive(Default)]
-struct Record {
+struct Recording {
     order: Vec<String>,
     running: usize,
     most_running: usize,
@@ -53,7 +53,7 @@ impl Backend<TestJob> for Recorder {
         record.running += 1;
         record.most_running = record.most_running.max(record.running);
         self.started.notify_all();
-        let is_early = |record: &mut Record| record.order.len() < job.until_started;
+        let is_early = |record: &mut Recording| record.order.len() < job.until_started;
         assert!(!self.started.wait_timeout_while(record, HUNG, is_early).unwrap().1.timed_out());
         // A job that should not start gets the time to do so.
         thread::sleep(Duration::from_millis(2));
@@ -95,9 +95,9 @@ impl Observer for Ends {
 }
 
 /// Only an event can end a wait under these limits.
-fn limits(local: Limit, folder: &Path) -> Limits {
+fn limits(local: SlotLimit, folder: &Path) -> Limits {
     let memory = Reservations::in_file(folder.join("memory"), 4 * GIB);
-    Limits { local, remote: Limit::Fixed(1), memory, recheck: Duration::MAX }
+    Limits { local, remote: SlotLimit::Fixed(1), memory, recheck: Duration::MAX }
 }
 
 /// Returns the planned jobs in the order of their ends.
@@ -116,7 +116,7 @@ fn run<F: Future<Output = Result<Exit>> + Send + 'static>(
     start: impl Fn(usize, Node<'static>) -> F,
 ) -> Result<Vec<usize>> {
     let folder = tempfile::tempdir().unwrap();
-    run_within(limits(Limit::Fixed(slots), folder.path()), after, start)
+    run_within(limits(SlotLimit::Fixed(slots), folder.path()), after, start)
 }
 
 #[test]
@@ -243,7 +243,7 @@ fn schedulers_that_share_slots_or_memory_wake_each_other() {
         let (recorder, folder) = (Recorder::leaked(), tempfile::tempdir().unwrap());
         let build = || {
             let pool = Pool::in_file(folder.path().join("slots"), slots);
-            let limits = limits(Limit::Shared { pool, is_strict: true }, folder.path());
+            let limits = limits(SlotLimit::Shared { pool, is_strict: true }, folder.path());
             let start = |_, node: Node<'static>| async move {
                 let jobs = vec![TestJob { memory, ..job("job") }; 3];
                 node.run(recorder, jobs).await.map(|_| Exit::default())

@@ -39,7 +39,7 @@ impl Jobserver {
     }
 }
 
-pub enum Limit {
+pub enum SlotLimit {
     Fixed(usize),
     Make(jobserver::Client),
     /// With `is_strict`, even a process's first job waits for a slot.
@@ -55,8 +55,8 @@ pub enum Limit {
 const REMOTE_POOL: u32 = u32::MAX;
 
 pub struct Limits {
-    pub local: Limit,
-    pub remote: Limit,
+    pub local: SlotLimit,
+    pub remote: SlotLimit,
     pub memory: Reservations,
     pub recheck: Duration,
 }
@@ -67,17 +67,17 @@ impl Limits {
         let memory = Reservations::open(env);
         let Some(count) = remote else {
             return Self {
-                local: Limit::choose(asked, jobserver, env),
-                remote: Limit::Fixed(1),
+                local: SlotLimit::choose(asked, jobserver, env),
+                remote: SlotLimit::Fixed(1),
                 memory,
                 recheck: RECHECK,
             };
         };
         // Make's -j is then sized for the cluster, and would swamp this machine if the cluster failed.
-        let of_cores = || Pool::open(env, 0, cores()).map(|pool| Limit::Shared { pool, is_strict: true });
+        let of_cores = || Pool::open(env, 0, cores()).map(|pool| SlotLimit::Shared { pool, is_strict: true });
         Self {
-            local: asked.map(Limit::Fixed).or_else(of_cores).unwrap_or(Limit::Fixed(1)),
-            remote: Pool::open(env, REMOTE_POOL, count).map_or(Limit::Fixed(count), Limit::Remote),
+            local: asked.map(SlotLimit::Fixed).or_else(of_cores).unwrap_or(SlotLimit::Fixed(1)),
+            remote: Pool::open(env, REMOTE_POOL, count).map_or(SlotLimit::Fixed(count), SlotLimit::Remote),
             memory,
             recheck: RECHECK,
         }
@@ -88,7 +88,7 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-impl Limit {
+impl SlotLimit {
     fn choose(asked: Option<usize>, jobserver: Jobserver, env: &Env) -> Self {
         let shared = |number, size, is_strict| {
             Pool::open(env, number, size).map(|pool| Self::Shared { pool, is_strict })
@@ -129,7 +129,7 @@ fn lock(borrowed: &Mutex<Borrowed>) -> MutexGuard<'_, Borrowed> {
 
 /// The slots that this process has of one limit.
 pub struct Slots {
-    limit: Limit,
+    limit: SlotLimit,
     /// It tells the scheduler that a token came, or that a slot of the pool is free.
     waker: Waker,
     borrowed: Arc<Mutex<Borrowed>>,
@@ -137,17 +137,17 @@ pub struct Slots {
 }
 
 impl Slots {
-    pub fn new(limit: Limit, waker: Waker) -> Self {
+    pub fn new(limit: SlotLimit, waker: Waker) -> Self {
         Self { limit, waker, borrowed: Arc::default(), held: Vec::new() }
     }
 
     /// Takes or gives back slots for `wanted` jobs, the running ones among them. Returns how many may run.
     pub fn adjust(&mut self, wanted: usize) -> usize {
         match &self.limit {
-            Limit::Fixed(count) => *count,
-            Limit::Make(client) => 1 + self.borrow(client, wanted.saturating_sub(1)),
-            Limit::Shared { pool, .. } | Limit::Remote(pool) => {
-                let is_remote = matches!(self.limit, Limit::Remote(_));
+            SlotLimit::Fixed(count) => *count,
+            SlotLimit::Make(client) => 1 + self.borrow(client, wanted.saturating_sub(1)),
+            SlotLimit::Shared { pool, .. } | SlotLimit::Remote(pool) => {
+                let is_remote = matches!(self.limit, SlotLimit::Remote(_));
                 self.held.truncate(wanted);
                 while self.held.len() < wanted {
                     let affordable =
@@ -158,7 +158,9 @@ impl Slots {
                         Err(Busy) => break,
                     }
                 }
-                self.held.len().max(usize::from(matches!(self.limit, Limit::Shared { is_strict: false, .. })))
+                self.held
+                    .len()
+                    .max(usize::from(matches!(self.limit, SlotLimit::Shared { is_strict: false, .. })))
             }
         }
     }

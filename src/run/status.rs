@@ -17,7 +17,7 @@ const ERASE: &str = "\r\x1b[K";
 static IS_SHOWN: AtomicBool = AtomicBool::new(false);
 
 pub struct StatusLine {
-    /// None where no line is to be shown.
+    /// This is `None` where no line is to be shown.
     started: Option<Instant>,
     text: String,
 }

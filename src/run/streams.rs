@@ -11,9 +11,9 @@ use rustix::io::Errno;
 use crate::sys::process::supervisor;
 
 /// Waits for room in a pipe that our parent made non-blocking, as Node.js and some CI runners do.
-struct Patient<S>(S);
+struct BlockingWriter<S>(S);
 
-impl<S: AsFd> Write for Patient<S> {
+impl<S: AsFd> Write for BlockingWriter<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match rustix::io::write(&self.0, bytes) {
@@ -33,7 +33,7 @@ fn clear_stderr() -> impl Write {
     supervisor::halt_if_dying();
     let stderr = io::stderr().lock();
     super::status::clear();
-    Patient(stderr)
+    BlockingWriter(stderr)
 }
 
 /// Writes to stderr in one piece. A closed stderr is no reason to fail a build.
@@ -41,12 +41,12 @@ pub fn say(text: impl AsRef<[u8]>) {
     let _ = clear_stderr().write_all(text.as_ref());
 }
 
-pub fn say_all(mut text: impl io::Read) {
+pub fn eprint_all(mut text: impl io::Read) {
     let _ = io::copy(&mut text, &mut clear_stderr());
 }
 
 pub fn print_file(mut file: File) -> Result<()> {
-    io::copy(&mut file, &mut Patient(io::stdout().lock()))
+    io::copy(&mut file, &mut BlockingWriter(io::stdout().lock()))
         .map(drop)
         .context("cannot write to standard output")
 }

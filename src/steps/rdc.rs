@@ -76,7 +76,7 @@ pub fn object(step: &Object, paths: &[PathBuf]) -> Result<()> {
     let (_, _, selection) = read(&step.link, paths)?;
     // A unit whose code is not in the fat binary gets no symbol, so that its use cannot pass unseen.
     // An object with no code of its own is a source's host half, whose code came beside it.
-    let is_linked = |unit: &&crate::inputs::Unit| {
+    let is_linked = |unit: &&crate::inputs::LinkObject| {
         step.gpu.iter().all(|gpu| unit.is_linked_for(gpu)) || unit.gpus.is_empty() && !unit.is_member
     };
     let mut wanted: BTreeSet<Vec<u8>> =

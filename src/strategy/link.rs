@@ -85,7 +85,7 @@ pub async fn link<'a>(run: &Run<'a>, command: &'a Command, bypass: Option<&Bypas
 
 /// The assembly in bitcode is assembled by the link, and what it includes is in no key.
 fn assembly_reads_files(task: &Task) -> bool {
-    let check = |part: &members::Part| {
+    let check = |part: &members::Member| {
         ensure!(!part.data.starts_with(bitcode::MAGIC) || !has_word(part.data, &FILE_DIRECTIVES));
         Ok(())
     };

@@ -169,10 +169,10 @@ mod tests {
     /// The holder is this same test, in a process of its own.
     #[test]
     fn a_holder_that_is_stopped_or_killed_gives_up_its_claim() {
-        if let Some(path) = std::env::var_os("CLAIM_TO_HOLD") {
+        if let Some(path) = crate::sys::env::Env::of_process().path("CLAIM_TO_HOLD") {
             // SAFETY: restores a default. A shell has its background jobs ignore some signals.
             unsafe { libc::signal(libc::SIGTSTP, libc::SIG_DFL) };
-            let _claim = Claim::try_take(Path::new(&path)).unwrap().unwrap();
+            let _claim = Claim::try_take(&path).unwrap().unwrap();
             eprintln!("taken");
             io::stdin().read_line(&mut String::new()).unwrap();
             return;

@@ -4,10 +4,10 @@ use anyhow::{Result, anyhow};
 use serde::Deserialize;
 
 use super::filter::Filter;
-use super::listing::{Binary, Code, Format, Kernel};
-use super::names::Names;
+use super::listing::{Binary, DeviceCode, Format, ListedKernel};
+use super::names::KernelNames;
 use super::resources::Resources;
-use crate::commands::binary_input::Place;
+use crate::commands::binary_input::BundleOrigin;
 use crate::gpu::TargetId;
 
 /// The listing of one file, or of several.
@@ -34,7 +34,7 @@ struct SavedKernel {
     resources: Resources,
 }
 
-/// `None` if `data` is not JSON at all.
+/// Reads a saved listing. Returns `None` if `data` is not JSON at all.
 pub fn read(data: &[u8], filter: &Filter) -> Result<Option<Vec<Binary>>> {
     let data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
     if !matches!(data.trim_ascii_start().first(), Some(b'{' | b'[')) {
@@ -44,17 +44,24 @@ pub fn read(data: &[u8], filter: &Filter) -> Result<Option<Vec<Binary>>> {
         anyhow!("this is no saved listing: {cause}\n  help: write one with hipdrv inspect FILE --json")
     };
     let mut saved: Saved = serde_json::from_slice(data).map_err(|error| refuse(&error))?;
-    let (mut names, mut binaries) = (Names::default(), Vec::new());
+    let (mut names, mut binaries) = (KernelNames::default(), Vec::new());
     for Saved { file, code_objects, .. } in saved.files.take().unwrap_or_else(|| vec![saved]) {
         let mut binary = Binary { file, ..Binary::default() };
         for saved in code_objects.ok_or_else(|| refuse(&"it has no code_objects"))? {
             let target = TargetId::parse(&saved.target)?;
             binary.targets.insert(target.clone());
-            let kernel =
-                |SavedKernel { symbol, resources }| Kernel { name: names.of(&symbol), resources, bytes: 0 };
-            let mut code = Code {
+            let kernel = |SavedKernel { symbol, resources }| ListedKernel {
+                name: names.of(&symbol),
+                resources,
+                bytes: 0,
+            };
+            let mut code = DeviceCode {
                 kernels: saved.kernels.map(|kernels| kernels.into_iter().map(kernel).collect()),
-                ..Code::new(Place { number: saved.bundle, member: saved.member }, target, Format::Unknown)
+                ..DeviceCode::new(
+                    BundleOrigin { number: saved.bundle, member: saved.member },
+                    target,
+                    Format::Unknown,
+                )
             };
             if filter.narrow(&mut code) {
                 binary.codes.push(code);

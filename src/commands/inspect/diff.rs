@@ -19,7 +19,7 @@ use crate::commands::json;
 use crate::gpu::TargetId;
 
 #[derive(Serialize)]
-struct Change<'a> {
+struct KernelChange<'a> {
     #[serde(serialize_with = "as_text")]
     target: &'a TargetId,
     name: &'a str,
@@ -29,7 +29,7 @@ struct Change<'a> {
     regression: bool,
     file: &'a str,
     member: Option<&'a str>,
-    /// In the new build, or for a removed kernel in the old.
+    /// This is the kernel in the new build, or in the old if it was removed.
     #[serde(skip)]
     found: Located<'a>,
 }
@@ -71,7 +71,7 @@ fn read(path: &PathBuf, filter: &Filter) -> Result<Survey> {
     Ok(survey)
 }
 
-fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<Change<'a>> {
+fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<KernelChange<'a>> {
     // Lists, because several translation units may each hold a kernel of one name.
     let mut kernels: BTreeMap<(&TargetId, &str), [Vec<Located>; 2]> = BTreeMap::new();
     for (age, survey) in [old, new].into_iter().enumerate() {
@@ -85,7 +85,7 @@ fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<Change<'a>> {
         for (before, after) in pairs(before, after, old.is_one_file && new.is_one_file) {
             let Some(found) = after.or(before) else { continue };
             let [old, new] = [before, after].map(|found| found.map(|found| found.kernel.resources));
-            changes.push(Change {
+            changes.push(KernelChange {
                 target,
                 name: found.kernel.name.text(),
                 symbol,
@@ -98,7 +98,7 @@ fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<Change<'a>> {
             });
         }
     }
-    let key = |change: &Change<'a>| {
+    let key = |change: &KernelChange<'a>| {
         (change.target, change.name, change.file, change.member, change.old, change.new)
     };
     changes.sort_by_key(key);
@@ -106,11 +106,15 @@ fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<Change<'a>> {
     changes
 }
 
-type Pair<'a> = (Option<Located<'a>>, Option<Located<'a>>);
+type OldAndNew<'a> = (Option<Located<'a>>, Option<Located<'a>>);
 
 /// Matches up the copies of one kernel, and leaves out those that did not change. Copies in files of
 /// one name go together first, or one could hide behind another that always had its new figures.
-fn pairs<'a>(mut old: Vec<Located<'a>>, mut new: Vec<Located<'a>>, are_single_files: bool) -> Vec<Pair<'a>> {
+fn pairs<'a>(
+    mut old: Vec<Located<'a>>,
+    mut new: Vec<Located<'a>>,
+    are_single_files: bool,
+) -> Vec<OldAndNew<'a>> {
     let figures = |found: &Located| found.kernel.resources;
     let unit = |found: &Located<'a>| {
         let file = found.binary.file.rsplit('/').next().filter(|_| !are_single_files);
@@ -139,7 +143,7 @@ fn pairs<'a>(mut old: Vec<Located<'a>>, mut new: Vec<Located<'a>>, are_single_fi
     pairs
 }
 
-fn print(printer: &mut Printer<impl Write>, changes: &[Change], names_files: bool) -> io::Result<()> {
+fn print(printer: &mut Printer<impl Write>, changes: &[KernelChange], names_files: bool) -> io::Result<()> {
     let file = names_files.then_some("FILE");
     let mut rows = Vec::new();
     for change in changes {

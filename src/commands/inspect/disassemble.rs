@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::filter::Filter;
-use super::listing::{Code, Format};
+use super::listing::{DeviceCode, Format};
 use super::survey::{Survey, is_one_file};
 
 pub fn run(out: &mut impl Write, paths: &[PathBuf], objdump: &Path, filter: &Filter) -> Result<()> {
@@ -32,7 +32,7 @@ pub fn run(out: &mut impl Write, paths: &[PathBuf], objdump: &Path, filter: &Fil
     Ok(())
 }
 
-fn command(objdump: &Path, code: &Code, filter: &Filter) -> Command {
+fn command(objdump: &Path, code: &DeviceCode, filter: &Filter) -> Command {
     let mut command = Command::new(objdump);
     if filter.names_kernels() {
         // No --demangle here: it would want the demangled names, and split them at their commas.

@@ -7,16 +7,16 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::filter::Filter;
-use super::listing::{Code, Format};
+use super::listing::{DeviceCode, Format};
 use super::survey::Survey;
-use crate::commands::binary_output::Folder;
+use crate::commands::binary_output::OutputFolder;
 use crate::commands::json;
 
 #[derive(Serialize)]
 struct Extracted {
     path: String,
     #[serde(flatten)]
-    code: Code,
+    code: DeviceCode,
 }
 
 pub fn run(
@@ -26,7 +26,7 @@ pub fn run(
     filter: &Filter,
     as_json: bool,
 ) -> Result<()> {
-    let mut folder = Folder::new(folder);
+    let mut folder = OutputFolder::new(folder);
     let mut extracted = Vec::new();
     let survey = Survey::in_turn(paths, filter, |path, code, content| {
         let source = code.place.member.as_ref().map_or(path, Path::new).file_name().unwrap_or_default();

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use super::listing::Code;
-use super::names::Name;
+use super::listing::DeviceCode;
+use super::names::KernelName;
 use crate::gpu::TargetId;
 
 #[derive(clap::Args, Default)]
@@ -19,7 +19,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Whether code for `target` passes: it has the features that were named, or works either way.
+    /// Says whether code for `target` passes: it has the features that were named, or works either way.
     pub fn takes_target(&self, target: &TargetId) -> bool {
         let agree = |a: Option<bool>, b: Option<bool>| a.zip(b).is_none_or(|(a, b)| a == b);
         let picks = |arch: &TargetId| {
@@ -31,14 +31,14 @@ impl Filter {
     }
 
     /// Drops the kernels that were not asked for, and says whether `code` is still wanted.
-    pub fn narrow(&self, code: &mut Code) -> bool {
+    pub fn narrow(&self, code: &mut DeviceCode) -> bool {
         if !self.takes_target(&code.target) {
             return false;
         }
         if !self.names_kernels() {
             return true;
         }
-        let takes = |name: &Name| {
+        let takes = |name: &KernelName| {
             self.kernel.iter().any(|text| name.symbol.contains(text) || name.text().contains(text))
         };
         code.kernels.as_mut().is_some_and(|kernels| {

@@ -13,7 +13,7 @@ use crate::commands::table::printable;
 const KERNELS_NAMED: usize = 50;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Fault {
+pub enum KernelFault {
     /// A kernel spills registers
     Spills,
     /// A kernel uses scratch memory
@@ -23,13 +23,13 @@ pub enum Fault {
 }
 
 pub struct Gate<'a> {
-    faults: &'a [Fault],
+    faults: &'a [KernelFault],
     named: Vec<String>,
     count: usize,
 }
 
 impl<'a> Gate<'a> {
-    pub fn new(faults: &'a [Fault]) -> Self {
+    pub fn new(faults: &'a [KernelFault]) -> Self {
         Self { faults, named: Vec::new(), count: 0 }
     }
 
@@ -46,10 +46,10 @@ impl<'a> Gate<'a> {
         );
         for found in survey.kernels() {
             let resources = &found.kernel.resources;
-            if self.faults.contains(&Fault::Spills) && resources.spills() > 0 {
+            if self.faults.contains(&KernelFault::Spills) && resources.spills() > 0 {
                 let Resources { vgpr_spills, sgpr_spills, .. } = resources;
                 self.add(&found, &format!("spills {vgpr_spills} VGPRs and {sgpr_spills} SGPRs"));
-            } else if self.faults.contains(&Fault::Scratch) && resources.uses_scratch() {
+            } else if self.faults.contains(&KernelFault::Scratch) && resources.uses_scratch() {
                 let more = if resources.dynamic_stack { " or more" } else { "" };
                 self.add(&found, &format!("uses {}{more} bytes of scratch memory", resources.scratch));
             }
@@ -58,7 +58,7 @@ impl<'a> Gate<'a> {
     }
 
     pub fn check_change(&mut self, old: Option<&Resources>, new: &Located) {
-        if self.faults.contains(&Fault::Regression)
+        if self.faults.contains(&KernelFault::Regression)
             && let Some(reason) = regression(old, &new.kernel.resources)
         {
             self.add(new, &reason);
@@ -87,7 +87,7 @@ impl<'a> Gate<'a> {
     }
 }
 
-/// How a kernel got worse, if it did. A new kernel is measured against one that does not spill.
+/// Says how a kernel got worse, if it did. A new kernel is measured against one that does not spill.
 pub fn regression(old: Option<&Resources>, new: &Resources) -> Option<String> {
     let before = old.copied().unwrap_or_default();
     let spills =

@@ -6,15 +6,15 @@ use std::process::Command;
 use crate::gpu::{TargetId, nearest, processor, processor_names};
 use crate::sys::process::capture;
 
-pub struct Gpu {
+pub struct AskedGpu {
     pub id: TargetId,
     /// The generic target whose code it also runs.
     pub generic: Option<String>,
-    /// For a name that nobody knows, the one that it most likely misspells.
+    /// For an unknown name, this is the one that it most likely misspells.
     pub meant: Option<String>,
 }
 
-impl Gpu {
+impl AskedGpu {
     pub fn new(id: TargetId, find_clang: impl FnOnce() -> Option<PathBuf>) -> Self {
         if let Some(known) = processor(&id.processor) {
             return Self { id, generic: known.generic.map(str::to_owned), meant: None };

@@ -1,4 +1,4 @@
-//! What is known of each code object in a file. Every mode of `inspect` starts from this.
+//! Describes each code object in a file. Every mode of `inspect` starts from this.
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use serde::{Serialize, Serializer};
 
 use super::filter::Filter;
-use super::names::{self, Name, Names};
+use super::names::{self, KernelName, KernelNames};
 use super::resources::Resources;
-use crate::commands::binary_input::{Place, walk_or_else};
+use crate::commands::binary_input::{BundleOrigin, walk_or_else};
 use crate::formats::bitcode;
 use crate::formats::bundle::device_target;
 use crate::formats::code_object::CodeObject;
@@ -26,17 +26,17 @@ pub struct Binary {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kpacks: Vec<String>,
     #[serde(rename = "code_objects")]
-    pub codes: Vec<Code>,
-    /// All that it has code for, whatever the filter.
+    pub codes: Vec<DeviceCode>,
+    /// It has code for all these GPUs, whatever the filter.
     #[serde(skip)]
     pub targets: BTreeSet<TargetId>,
 }
 
 /// One GPU's entry in a fat binary.
 #[derive(Debug, Clone, Serialize)]
-pub struct Code {
+pub struct DeviceCode {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: BundleOrigin,
     pub compressed: bool,
     pub id: String,
     /// The GPU in the entry's id, by which the runtime picks it.
@@ -48,19 +48,19 @@ pub struct Code {
     pub format: Format,
     pub version: Option<u32>,
     pub size: usize,
-    /// `None` where we cannot tell.
-    pub kernels: Option<Vec<Kernel>>,
-    /// Equal for an object's code and for its copy in a library.
+    /// This is `None` where we cannot tell.
+    pub kernels: Option<Vec<ListedKernel>>,
+    /// It is equal for an object's code and for its copy in a library.
     #[serde(skip)]
     pub fingerprint: u64,
-    /// Of the instructions and constants. Only `--sizes` pays for it.
+    /// This hashes the instructions and constants. Only `--sizes` pays for it.
     #[serde(skip)]
     pub digest: Option<blake3::Hash>,
 }
 
-impl Code {
+impl DeviceCode {
     /// Code of which only the GPU is known so far.
-    pub fn new(place: Place, target: TargetId, format: Format) -> Self {
+    pub fn new(place: BundleOrigin, target: TargetId, format: Format) -> Self {
         Self {
             place,
             compressed: false,
@@ -105,12 +105,12 @@ impl Serialize for Format {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Kernel {
+pub struct ListedKernel {
     #[serde(flatten, serialize_with = "names::serialize")]
-    pub name: Arc<Name>,
+    pub name: Arc<KernelName>,
     #[serde(flatten)]
     pub resources: Resources,
-    /// Of its instructions, without the functions that it calls.
+    /// The size of its instructions, without the functions that it calls.
     #[serde(skip)]
     pub bytes: u64,
 }
@@ -119,8 +119,8 @@ pub struct Kernel {
 #[derive(Clone, Copy)]
 pub struct Located<'a> {
     pub binary: &'a Binary,
-    pub code: &'a Code,
-    pub kernel: &'a Kernel,
+    pub code: &'a DeviceCode,
+    pub kernel: &'a ListedKernel,
 }
 
 impl Located<'_> {
@@ -140,12 +140,12 @@ pub fn as_text<S: Serializer>(target: &TargetId, serializer: S) -> Result<S::Ok,
 pub fn read(
     path: &Path,
     filter: &Filter,
-    names: &mut Names,
-    mut visit: impl FnMut(&mut Code, &[u8]) -> Result<()>,
+    names: &mut KernelNames,
+    mut visit: impl FnMut(&mut DeviceCode, &[u8]) -> Result<()>,
     otherwise: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<Binary> {
     let mut binary = Binary { file: path.display().to_string(), ..Binary::default() };
-    let read_entries = |place: &Place, fat_binary: &FatBinary| {
+    let read_entries = |place: &BundleOrigin, fat_binary: &FatBinary| {
         for entry in fat_binary.entries {
             let named = device_target(entry.id);
             if let Some(unwanted) = named.as_ref().filter(|target| !filter.takes_target(target)) {
@@ -157,7 +157,7 @@ pub fn read(
             let built_for = object.as_ref().map(|object| object.target.clone());
             let Some(target) = named.or_else(|| built_for.clone()) else { continue };
             binary.targets.insert(target.clone());
-            let mut code = Code {
+            let mut code = DeviceCode {
                 compressed: fat_binary.compressed,
                 id: entry.id.to_owned(),
                 built_for,
@@ -165,7 +165,7 @@ pub fn read(
                 size: entry.content.len(),
                 kernels: object.as_ref().and_then(|object| kernels(object, names)),
                 fingerprint: fingerprint(object.as_ref(), entry.content),
-                ..Code::new(place.clone(), target, format)
+                ..DeviceCode::new(place.clone(), target, format)
             };
             if filter.narrow(&mut code) {
                 visit(&mut code, entry.content)?;
@@ -179,8 +179,8 @@ pub fn read(
     Ok(binary)
 }
 
-fn kernels(object: &CodeObject, names: &mut Names) -> Option<Vec<Kernel>> {
-    let kernels = object.kernels.as_ref()?.iter().map(|kernel| Kernel {
+fn kernels(object: &CodeObject, names: &mut KernelNames) -> Option<Vec<ListedKernel>> {
+    let kernels = object.kernels.as_ref()?.iter().map(|kernel| ListedKernel {
         name: names.of(kernel.symbol),
         resources: Resources::new(kernel, object.occupancy(kernel)),
         bytes: object.code_size(kernel),

@@ -26,7 +26,7 @@ use anyhow::Result;
 
 use crate::gpu::TargetId;
 use filter::Filter;
-use gate::{Fault, Gate};
+use gate::{Gate, KernelFault};
 use printer::Printer;
 use ranking::Ranking;
 use survey::{Detail, Survey};
@@ -48,7 +48,7 @@ pub struct Args {
     /// Exit with 4, and name the kernels, if any has one of these faults
     #[arg(long, value_name = "FAULT", value_delimiter = ',')]
     #[arg(conflicts_with_all = ["extract", "disassemble", "runs_on", "sizes"])]
-    fail_on: Vec<Fault>,
+    fail_on: Vec<KernelFault>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -79,7 +79,7 @@ pub struct Args {
 
 pub fn run(args: Args, find_tool: impl Fn(&str) -> Result<PathBuf>) -> Result<ExitCode> {
     let Args { paths, filter, ranking, json, .. } = &args;
-    if args.fail_on.contains(&Fault::Regression) && args.diff.is_empty() {
+    if args.fail_on.contains(&KernelFault::Regression) && args.diff.is_empty() {
         let message =
             "--fail-on regression needs two builds to compare\n  help: give them as --diff OLD NEW\n";
         clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
@@ -98,7 +98,7 @@ pub fn run(args: Args, find_tool: impl Fn(&str) -> Result<PathBuf>) -> Result<Ex
             Survey::read(paths, filter, if args.sizes { Detail::Digests } else { Detail::Figures })?;
         survey.errors.iter().try_for_each(|error| writeln!(io::stderr(), "hipdrv: error: {error:#}"))?;
         if let Some(gpu) = &args.runs_on {
-            let gpu = gpu::Gpu::new(gpu.clone(), || find_tool("clang").ok());
+            let gpu = gpu::AskedGpu::new(gpu.clone(), || find_tool("clang").ok());
             if !runs_on::run(&mut printer.out, &survey, &gpu, *json)? {
                 status = ExitCode::from(DOES_NOT_RUN);
             }

@@ -9,16 +9,16 @@ use serde::Serialize;
 
 /// Back-references let a short symbol expand exponentially.
 const MAX_NAME_LENGTH: usize = 1 << 20;
-/// Above the demangler's default, to leave room for deeply nested template libraries.
+/// This is above the demangler's default, to leave room for deeply nested template libraries.
 const MAX_DEPTH: u32 = 256;
 
 #[derive(Debug)]
-pub struct Name {
+pub struct KernelName {
     pub symbol: String,
     demangled: OnceLock<String>,
 }
 
-impl Name {
+impl KernelName {
     /// Demangled where possible, else the symbol.
     pub fn text(&self) -> &str {
         self.demangled.get_or_init(|| {
@@ -29,20 +29,20 @@ impl Name {
 }
 
 #[derive(Default)]
-pub struct Names(HashMap<String, Arc<Name>>);
+pub struct KernelNames(HashMap<String, Arc<KernelName>>);
 
-impl Names {
-    pub fn of(&mut self, symbol: &str) -> Arc<Name> {
+impl KernelNames {
+    pub fn of(&mut self, symbol: &str) -> Arc<KernelName> {
         if let Some(name) = self.0.get(symbol) {
             return name.clone();
         }
-        let name = Arc::new(Name { symbol: symbol.into(), demangled: OnceLock::new() });
+        let name = Arc::new(KernelName { symbol: symbol.into(), demangled: OnceLock::new() });
         self.0.insert(symbol.to_owned(), name.clone());
         name
     }
 }
 
-pub fn serialize<S: serde::Serializer>(name: &Arc<Name>, serializer: S) -> Result<S::Ok, S::Error> {
+pub fn serialize<S: serde::Serializer>(name: &Arc<KernelName>, serializer: S) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Both<'a> {
         name: &'a str,
@@ -98,7 +98,7 @@ mod tests {
             ("f", "f"),
             ("_Z999", "_Z999"),
         ] {
-            assert_eq!(Names::default().of(symbol).text(), name);
+            assert_eq!(KernelNames::default().of(symbol).text(), name);
         }
     }
 
@@ -107,7 +107,7 @@ mod tests {
         let steps =
             "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().map(|last| format!("S0_IS{last}_S{last}_E"));
         let symbol = format!("_Z1k1a1bIS_S_E{}", steps.collect::<String>());
-        assert!(Names::default().of(&symbol[..25]).text().ends_with("b<b<a, a>, b<a, a> >)"));
-        assert_eq!(Names::default().of(&symbol).text(), symbol);
+        assert!(KernelNames::default().of(&symbol[..25]).text().ends_with("b<b<a, a>, b<a, a> >)"));
+        assert_eq!(KernelNames::default().of(&symbol).text(), symbol);
     }
 }

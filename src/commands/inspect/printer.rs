@@ -12,7 +12,7 @@ use crate::commands::table;
 
 const FILE_COLUMNS: [&str; 2] = ["FILE", "MEMBER"];
 const NAME_COLUMNS: [&str; 2] = ["KERNEL", "TEMPLATE"];
-/// What gives way to names on a narrow terminal, in order.
+/// These columns give way to names on a narrow terminal, in this order.
 const SPARE_COLUMNS: [&str; 6] = ["WAVE", "GROUP", "AGPR", "SGPR", "LIMIT", "LDS"];
 /// Spare columns go until names have the first width. Below the second, rows wrap instead.
 const NAME_WIDTHS: (usize, usize) = (48, 20);

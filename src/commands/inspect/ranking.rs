@@ -9,10 +9,10 @@ use std::ptr;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::listing::{Binary, Code, Kernel, Located, as_text};
+use super::listing::{Binary, DeviceCode, ListedKernel, Located, as_text};
 use super::printer::Printer;
 use super::resources::Resources;
-use super::summary::Listing;
+use super::summary::BinaryListing;
 use super::survey::Survey;
 use crate::commands::json;
 use crate::gpu::TargetId;
@@ -58,7 +58,7 @@ enum Figure {
 
 impl Figure {
     /// The figure's column, and a number that is larger for a worse kernel.
-    fn of(self, Kernel { resources, bytes, .. }: &Kernel) -> (&'static str, u64) {
+    fn of(self, ListedKernel { resources, bytes, .. }: &ListedKernel) -> (&'static str, u64) {
         match self {
             Self::Spills => ("VSPILL", resources.spills()),
             Self::Vgpr => ("VGPR", resources.vgprs.into()),
@@ -81,18 +81,18 @@ impl Figure {
 #[derive(Serialize)]
 struct Ranked<'a> {
     #[serde(flatten)]
-    listing: Listing<'a>,
-    ranking: Vec<Row<'a>>,
+    listing: BinaryListing<'a>,
+    ranking: Vec<RankedKernel<'a>>,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct RankedKernel<'a> {
     file: &'a str,
     member: Option<&'a str>,
     #[serde(serialize_with = "as_text")]
     target: &'a TargetId,
     #[serde(flatten)]
-    kernel: &'a Kernel,
+    kernel: &'a ListedKernel,
     bytes: u64,
 }
 
@@ -145,11 +145,12 @@ impl Ranking {
 
 /// The usual listing of just these kernels, and beside it their order.
 fn print_json(out: &mut impl Write, survey: &Survey, chosen: &[Located]) -> Result<()> {
-    let addresses: HashSet<*const Kernel> = chosen.iter().map(|found| ptr::from_ref(found.kernel)).collect();
-    let narrowed = |code: &Code| {
-        let is_chosen = |kernel: &&Kernel| addresses.contains(&ptr::from_ref(*kernel));
-        let kernels: Vec<Kernel> = code.kernels.iter().flatten().filter(is_chosen).cloned().collect();
-        (!kernels.is_empty()).then(|| Code { kernels: Some(kernels), ..code.clone() })
+    let addresses: HashSet<*const ListedKernel> =
+        chosen.iter().map(|found| ptr::from_ref(found.kernel)).collect();
+    let narrowed = |code: &DeviceCode| {
+        let is_chosen = |kernel: &&ListedKernel| addresses.contains(&ptr::from_ref(*kernel));
+        let kernels: Vec<ListedKernel> = code.kernels.iter().flatten().filter(is_chosen).cloned().collect();
+        (!kernels.is_empty()).then(|| DeviceCode { kernels: Some(kernels), ..code.clone() })
     };
     let narrowed = |binary: &Binary| Binary {
         file: binary.file.clone(),
@@ -158,13 +159,13 @@ fn print_json(out: &mut impl Write, survey: &Survey, chosen: &[Located]) -> Resu
         ..Binary::default()
     };
     let binaries: Vec<Binary> = survey.binaries.iter().map(narrowed).collect();
-    let ranking = chosen.iter().map(|&Located { binary, code, kernel }| Row {
+    let ranking = chosen.iter().map(|&Located { binary, code, kernel }| RankedKernel {
         file: &binary.file,
         member: code.place.member.as_deref(),
         target: &code.target,
         kernel,
         bytes: kernel.bytes,
     });
-    let listing = Listing::new(&binaries, survey.is_one_file);
+    let listing = BinaryListing::new(&binaries, survey.is_one_file);
     Ok(json::print(out, &Ranked { listing, ranking: ranking.collect() })?)
 }

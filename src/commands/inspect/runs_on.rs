@@ -10,10 +10,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::filter::list;
-use super::gpu::Gpu;
-use super::listing::{Binary, Code, Format, as_text};
-use super::survey::{Files, Survey};
-use crate::commands::binary_input::Place;
+use super::gpu::AskedGpu;
+use super::listing::{Binary, DeviceCode, Format, as_text};
+use super::survey::{FileList, Survey};
+use crate::commands::binary_input::BundleOrigin;
 use crate::commands::json;
 use crate::gpu::{TargetId, processor};
 
@@ -22,60 +22,60 @@ const SPIRV_TARGET: &str = "amdgcnspirv";
 const PLACES_SHOWN: usize = 5;
 
 #[derive(Serialize)]
-struct Answer<'a> {
+struct BinaryVerdict<'a> {
     file: &'a str,
     #[serde(serialize_with = "as_text")]
     gpu: &'a TargetId,
     runs: bool,
-    bundles: Vec<Judged<'a>>,
+    bundles: Vec<BundleVerdict<'a>>,
 }
 
 #[derive(Serialize)]
-struct Judged<'a> {
+struct BundleVerdict<'a> {
     #[serde(flatten)]
-    place: &'a Place,
+    place: &'a BundleOrigin,
     #[serde(flatten)]
-    verdict: Verdict,
+    verdict: Compatibility,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Verdict {
+struct Compatibility {
     runs: bool,
     reason: String,
     help: Option<String>,
 }
 
-pub fn run(out: &mut impl Write, survey: &Survey, gpu: &Gpu, as_json: bool) -> Result<bool> {
-    let answers: Vec<Answer> = survey.binaries.iter().map(|binary| answer(binary, gpu)).collect();
+pub fn run(out: &mut impl Write, survey: &Survey, gpu: &AskedGpu, as_json: bool) -> Result<bool> {
+    let answers: Vec<BinaryVerdict> = survey.binaries.iter().map(|binary| answer(binary, gpu)).collect();
     match &answers[..] {
         [answer] if as_json && survey.is_one_file => json::print(out, answer)?,
-        files if as_json => json::print(out, &Files { files })?,
+        files if as_json => json::print(out, &FileList { files })?,
         [] => writeln!(out, "{} holds no GPU code", survey.subject)?,
         _ => answers.iter().try_for_each(|answer| print(out, answer))?,
     }
     Ok(!answers.is_empty() && answers.iter().all(|answer| answer.runs))
 }
 
-fn answer<'a>(binary: &'a Binary, gpu: &'a Gpu) -> Answer<'a> {
-    let judged = |codes: &'a [Code]| {
+fn answer<'a>(binary: &'a Binary, gpu: &'a AskedGpu) -> BinaryVerdict<'a> {
+    let judged = |codes: &'a [DeviceCode]| {
         let mut verdict = judge(codes, gpu);
         if !verdict.runs && !binary.kpacks.is_empty() {
             verdict.help =
                 Some(format!("install the package with the kpack archive for {}", gpu.id.processor));
         }
-        Judged { place: &codes[0].place, verdict }
+        BundleVerdict { place: &codes[0].place, verdict }
     };
     let bundles: Vec<_> = binary.codes.chunk_by(|a, b| a.place == b.place).map(judged).collect();
     let runs = !bundles.is_empty() && bundles.iter().all(|bundle| bundle.verdict.runs);
-    Answer { file: &binary.file, gpu: &gpu.id, runs, bundles }
+    BinaryVerdict { file: &binary.file, gpu: &gpu.id, runs, bundles }
 }
 
-fn print(out: &mut impl Write, Answer { file, gpu, runs, bundles }: &Answer) -> io::Result<()> {
+fn print(out: &mut impl Write, BinaryVerdict { file, gpu, runs, bundles }: &BinaryVerdict) -> io::Result<()> {
     writeln!(out, "{file} {} on {gpu}", if *runs { "runs" } else { "does not run" })?;
     if bundles.is_empty() {
         writeln!(out, "  it holds no GPU code")?;
     }
-    let mut by_verdict: BTreeMap<&Verdict, Vec<&Place>> = BTreeMap::new();
+    let mut by_verdict: BTreeMap<&Compatibility, Vec<&BundleOrigin>> = BTreeMap::new();
     for bundle in bundles.iter().filter(|bundle| bundle.verdict.runs == *runs) {
         by_verdict.entry(&bundle.verdict).or_default().push(bundle.place);
     }
@@ -88,11 +88,12 @@ fn print(out: &mut impl Write, Answer { file, gpu, runs, bundles }: &Answer) -> 
     Ok(())
 }
 
-fn describe(places: &[&Place], total: usize) -> String {
+fn describe(places: &[&BundleOrigin], total: usize) -> String {
     if places.len() == total {
         return String::new();
     }
-    let name = |place: &&Place| place.member.clone().unwrap_or_else(|| format!("bundle {}", place.number));
+    let name =
+        |place: &&BundleOrigin| place.member.clone().unwrap_or_else(|| format!("bundle {}", place.number));
     let names: Vec<_> = places.iter().take(PLACES_SHOWN).map(name).collect();
     let more = if places.len() > PLACES_SHOWN { ", ..." } else { "" };
     format!("{} of {total} bundles ({}{more}): ", places.len(), names.join(", "))
@@ -100,7 +101,7 @@ fn describe(places: &[&Place], total: usize) -> String {
 
 /// Judges one fat binary. A real GPU has each of its features on or off, so where the question leaves
 /// one open, both settings must be served.
-fn judge(codes: &[Code], Gpu { id: gpu, generic, meant }: &Gpu) -> Verdict {
+fn judge(codes: &[DeviceCode], AskedGpu { id: gpu, generic, meant }: &AskedGpu) -> Compatibility {
     let covers =
         |target: &TargetId| [Some(&gpu.processor), generic.as_ref()].contains(&Some(&target.processor));
     let fits = |target: &TargetId, setting: &TargetId| {
@@ -113,8 +114,8 @@ fn judge(codes: &[Code], Gpu { id: gpu, generic, meant }: &Gpu) -> Verdict {
         native.or_else(|| codes.iter().find(|code| code.target.processor == SPIRV_TARGET))
     };
     let settings = settings(gpu);
-    let chosen: Vec<Option<&Code>> = settings.iter().map(choose).collect();
-    let refusal = |reason: String, help: String| Verdict { runs: false, reason, help: Some(help) };
+    let chosen: Vec<Option<&DeviceCode>> = settings.iter().map(choose).collect();
+    let refusal = |reason: String, help: String| Compatibility { runs: false, reason, help: Some(help) };
     let rebuild = || format!("rebuild with --offload-arch={gpu}");
 
     for (code, setting) in
@@ -129,7 +130,7 @@ fn judge(codes: &[Code], Gpu { id: gpu, generic, meant }: &Gpu) -> Verdict {
     }
     if chosen.iter().all(Option::is_some) {
         let used: BTreeSet<String> = chosen.into_iter().flatten().map(describe_use).collect();
-        return Verdict {
+        return Compatibility {
             runs: true,
             reason: format!("it uses {}", Vec::from_iter(used).join(" or ")),
             help: None,
@@ -174,7 +175,7 @@ fn settings(gpu: &TargetId) -> Vec<TargetId> {
     settings
 }
 
-fn describe_use(code: &Code) -> String {
+fn describe_use(code: &DeviceCode) -> String {
     let target = &code.target;
     let condition = if target.processor == SPIRV_TARGET {
         ", with a runtime that compiles SPIR-V"
@@ -192,8 +193,12 @@ fn describe_use(code: &Code) -> String {
 mod tests {
     use super::*;
 
-    fn code(target: &str) -> Code {
-        Code::new(Place { number: 1, member: None }, TargetId::parse(target).unwrap(), Format::Hsaco)
+    fn code(target: &str) -> DeviceCode {
+        DeviceCode::new(
+            BundleOrigin { number: 1, member: None },
+            TargetId::parse(target).unwrap(),
+            Format::Hsaco,
+        )
     }
 
     #[test]
@@ -213,16 +218,16 @@ mod tests {
             ("gfx906 amdgcnspirv", "gfx1201", true, "SPIR-V"),
         ] {
             let codes: Vec<_> = built.split(' ').map(code).collect();
-            let verdict = judge(&codes, &Gpu::new(TargetId::parse(gpu).unwrap(), || None));
+            let verdict = judge(&codes, &AskedGpu::new(TargetId::parse(gpu).unwrap(), || None));
             assert!(verdict.runs == runs && verdict.reason.contains(reason), "{built} on {gpu}: {verdict:?}");
         }
     }
 
     #[test]
     fn the_id_alone_is_not_believed() {
-        let gpu = Gpu::new(TargetId::parse("gfx90a").unwrap(), || None);
-        let mislabelled = Code { built_for: TargetId::parse("gfx906").ok(), ..code("gfx90a") };
+        let gpu = AskedGpu::new(TargetId::parse("gfx90a").unwrap(), || None);
+        let mislabelled = DeviceCode { built_for: TargetId::parse("gfx906").ok(), ..code("gfx90a") };
         assert_eq!(judge(&[mislabelled], &gpu).reason, "the entry for gfx90a holds code for gfx906");
-        assert!(!judge(&[Code { format: Format::Unknown, ..code("gfx90a") }], &gpu).runs);
+        assert!(!judge(&[DeviceCode { format: Format::Unknown, ..code("gfx90a") }], &gpu).runs);
     }
 }

@@ -99,7 +99,7 @@ fn cut(name: &str, pieces: &[&str], forks: &[usize], width: usize) -> String {
 struct Shown<'a> {
     pieces: &'a [&'a str],
     is_shown: Vec<bool>,
-    /// With one character for each run of hidden pieces.
+    /// The text has one character for each run of hidden pieces.
     length: usize,
     width: usize,
 }

@@ -7,7 +7,7 @@ use std::num::NonZero;
 
 use serde::Serialize;
 
-use super::listing::{Code, Located};
+use super::listing::{DeviceCode, Located};
 use super::names::{stem, without_unit_id};
 use super::printer::Printer;
 use super::summary::print_notes;
@@ -29,7 +29,7 @@ struct Sizes {
 struct Share {
     name: String,
     bytes: u64,
-    /// Of code objects for a GPU; of kernels, over all GPUs, otherwise.
+    /// A GPU counts its code objects. Anything else counts its kernels, over all GPUs.
     count: usize,
 }
 
@@ -38,7 +38,7 @@ struct SameCode {
     gpus: Vec<String>,
     /// The fat binaries in which these GPUs agree.
     bundles: usize,
-    /// What all copies but the first take.
+    /// All copies but the first take this many bytes.
     repeated_bytes: u64,
 }
 
@@ -76,8 +76,11 @@ fn template(name: &str) -> Option<&str> {
     Some(stem(name)).filter(|stem| name[stem.len()..].starts_with('<'))
 }
 
-fn largest<Name: Ord + Into<String>>(parts: impl Iterator<Item = (Name, u64)>, rows: usize) -> Vec<Share> {
-    let mut totals: BTreeMap<Name, (u64, usize)> = BTreeMap::new();
+fn largest<KernelName: Ord + Into<String>>(
+    parts: impl Iterator<Item = (KernelName, u64)>,
+    rows: usize,
+) -> Vec<Share> {
+    let mut totals: BTreeMap<KernelName, (u64, usize)> = BTreeMap::new();
     for (name, bytes) in parts {
         let total = totals.entry(name).or_default();
         *total = (total.0.saturating_add(bytes), total.1 + 1);
@@ -94,7 +97,7 @@ fn largest<Name: Ord + Into<String>>(parts: impl Iterator<Item = (Name, u64)>, r
 fn same_code(survey: &Survey) -> Vec<SameCode> {
     let mut groups: BTreeMap<Vec<String>, SameCode> = BTreeMap::new();
     for bundle in survey.binaries.iter().flat_map(|binary| binary.codes.chunk_by(|a, b| a.place == b.place)) {
-        let mut by_digest: BTreeMap<[u8; 32], Vec<&Code>> = BTreeMap::new();
+        let mut by_digest: BTreeMap<[u8; 32], Vec<&DeviceCode>> = BTreeMap::new();
         for (code, digest) in bundle.iter().filter_map(|code| Some((code, code.digest?))) {
             by_digest.entry(digest.into()).or_default().push(code);
         }

@@ -5,25 +5,25 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::listing::{Binary, Code, Format, Located};
+use super::listing::{Binary, DeviceCode, Format, Located};
 use super::printer::Printer;
 use super::resources::{Resources, or_dash};
-use super::survey::{Files, Survey};
+use super::survey::{FileList, Survey};
 use crate::commands::json;
 use crate::gpu::TargetId;
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Listing<'a> {
+pub enum BinaryListing<'a> {
     One(&'a Binary),
-    Several(Files<Vec<&'a Binary>>),
+    Several(FileList<Vec<&'a Binary>>),
 }
 
-impl<'a> Listing<'a> {
+impl<'a> BinaryListing<'a> {
     pub fn new(binaries: &'a [Binary], is_one_file: bool) -> Self {
         match binaries {
             [binary] if is_one_file => Self::One(binary),
-            _ => Self::Several(Files {
+            _ => Self::Several(FileList {
                 files: binaries.iter().filter(|binary| !binary.codes.is_empty()).collect(),
             }),
         }
@@ -32,7 +32,7 @@ impl<'a> Listing<'a> {
 
 pub fn run(printer: &mut Printer<impl Write>, survey: &Survey, as_json: bool) -> io::Result<()> {
     if as_json {
-        return json::print(&mut printer.out, &Listing::new(&survey.binaries, survey.is_one_file));
+        return json::print(&mut printer.out, &BinaryListing::new(&survey.binaries, survey.is_one_file));
     }
     if !survey.has_code() {
         return printer.line(format!("{} holds no GPU code", printer.name(&survey.subject)));
@@ -57,7 +57,7 @@ pub fn print_notes(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Re
 }
 
 fn print_gpus(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<()> {
-    let mut groups: BTreeMap<(&TargetId, Format, bool, Option<u32>), Vec<&Code>> = BTreeMap::new();
+    let mut groups: BTreeMap<(&TargetId, Format, bool, Option<u32>), Vec<&DeviceCode>> = BTreeMap::new();
     for code in survey.codes() {
         groups.entry((&code.target, code.format, code.compressed, code.version)).or_default().push(code);
     }

@@ -12,19 +12,19 @@ use serde::Serialize;
 
 use super::baseline;
 use super::filter::Filter;
-use super::listing::{self, Binary, Code, Located};
-use super::names::Names;
+use super::listing::{self, Binary, DeviceCode, Located};
+use super::names::KernelNames;
 use crate::commands::binary_input::refuse;
 use crate::formats::code_object;
 
-/// As the main thread's, for the demangler recurses deeply.
+/// Workers get as much stack as the main thread, for the demangler recurses deeply.
 const STACK_SIZE: usize = 8 << 20;
 
 pub struct Survey {
-    /// What was asked about, for messages.
+    /// Messages call the files by this name.
     pub subject: String,
     pub is_one_file: bool,
-    /// In the order of the command line, and within a folder by path.
+    /// They are in the order of the command line, and within a folder by path.
     pub binaries: Vec<Binary>,
     /// The files that could not be read. With only one file that is an error at once.
     pub errors: Vec<anyhow::Error>,
@@ -36,7 +36,7 @@ pub struct Survey {
 
 /// The JSON of several files.
 #[derive(Serialize)]
-pub struct Files<T> {
+pub struct FileList<T> {
     pub files: T,
 }
 
@@ -48,7 +48,7 @@ pub enum Detail {
     SavedFigures,
 }
 
-struct Input {
+struct SurveyedFile {
     path: PathBuf,
     is_named: bool,
     size: u64,
@@ -66,7 +66,7 @@ impl Survey {
         largest_first.sort_by_key(|&index| Reverse(inputs[index].size));
         let next = AtomicUsize::new(0);
         let work = || {
-            let (mut names, mut results) = (Names::default(), Vec::new());
+            let (mut names, mut results) = (KernelNames::default(), Vec::new());
             while let Some(&index) = largest_first.get(next.fetch_add(1, Ordering::Relaxed)) {
                 results.push((index, inputs[index].read(filter, detail, &mut names)));
             }
@@ -101,11 +101,11 @@ impl Survey {
     pub fn in_turn(
         paths: &[PathBuf],
         filter: &Filter,
-        mut visit: impl FnMut(&Path, &Code, &[u8]) -> Result<()>,
+        mut visit: impl FnMut(&Path, &DeviceCode, &[u8]) -> Result<()>,
     ) -> Result<Self> {
-        let (mut survey, mut names) = (Self::new(paths), Names::default());
+        let (mut survey, mut names) = (Self::new(paths), KernelNames::default());
         for input in inputs(paths)? {
-            let visit = |code: &mut Code, content: &[u8]| visit(&input.path, code, content);
+            let visit = |code: &mut DeviceCode, content: &[u8]| visit(&input.path, code, content);
             let binary = listing::read(&input.path, filter, &mut names, visit, |data| input.pass_over(data))?;
             survey.add(&input, binary);
         }
@@ -122,7 +122,7 @@ impl Survey {
     }
 
     /// Among several files, one with no GPU code is of no interest.
-    fn add(&mut self, input: &Input, binary: Binary) {
+    fn add(&mut self, input: &SurveyedFile, binary: Binary) {
         if self.is_one_file || !binary.targets.is_empty() {
             self.found.extend((!input.is_named).then(|| binary.file.clone()));
             self.binaries.push(binary);
@@ -142,7 +142,7 @@ impl Survey {
         in_order.sort_by_key(|(stage, _)| *stage);
         let mut seen = HashSet::new();
         for (stage, binary) in in_order {
-            let key = |code: &Code| (code.target.clone(), code.fingerprint);
+            let key = |code: &DeviceCode| (code.target.clone(), code.fingerprint);
             let before = binary.codes.len();
             binary.codes.retain(|code| stage == 0 || !seen.contains(&key(code)));
             self.copies += before - binary.codes.len();
@@ -150,7 +150,7 @@ impl Survey {
         }
     }
 
-    pub fn codes(&self) -> impl Iterator<Item = &Code> {
+    pub fn codes(&self) -> impl Iterator<Item = &DeviceCode> {
         self.binaries.iter().flat_map(|binary| &binary.codes)
     }
 
@@ -185,7 +185,7 @@ impl Survey {
         filter.explain_no_match(&targets).with_context(|| self.subject.clone())
     }
 
-    /// For a mode that has nothing to do without GPU code.
+    /// Fails if there is no GPU code, for a mode that has nothing to do without it.
     pub fn require_code(&self, filter: &Filter) -> Result<()> {
         self.check_filter(filter)?;
         ensure!(self.has_code(), "{} holds no GPU code\n  help: was it compiled as HIP?", self.subject);
@@ -203,9 +203,9 @@ impl Survey {
     }
 }
 
-impl Input {
-    fn read(&self, filter: &Filter, detail: Detail, names: &mut Names) -> Result<Vec<Binary>> {
-        let digest = |code: &mut Code, content: &[u8]| {
+impl SurveyedFile {
+    fn read(&self, filter: &Filter, detail: Detail, names: &mut KernelNames) -> Result<Vec<Binary>> {
+        let digest = |code: &mut DeviceCode, content: &[u8]| {
             if detail == Detail::Digests && code.kernels.as_ref().is_some_and(|kernels| !kernels.is_empty()) {
                 code.digest = Some(code_object::code_digest(content)?);
             }
@@ -228,13 +228,13 @@ impl Input {
     }
 }
 
-/// Each file once. Links within a folder are not followed: they lead to copies, or out of it.
-fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
+/// Lists each file once. Links within a folder are not followed: they lead to copies, or out of it.
+fn inputs(paths: &[PathBuf]) -> Result<Vec<SurveyedFile>> {
     let mut inputs = Vec::new();
     for path in paths {
         if !path.is_dir() {
             let size = fs::metadata(path).map_or(0, |found| found.len());
-            inputs.push(Input { path: path.clone(), is_named: true, size });
+            inputs.push(SurveyedFile { path: path.clone(), is_named: true, size });
             continue;
         }
         let (start, mut folders) = (inputs.len(), vec![path.clone()]);
@@ -249,7 +249,7 @@ fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
                 } else if found.is_file() && found.len() > 0 {
                     let path = entry.path();
                     let path = path.strip_prefix(".").map_or_else(|_| path.clone(), Path::to_owned);
-                    inputs.push(Input { path, is_named: false, size: found.len() });
+                    inputs.push(SurveyedFile { path, is_named: false, size: found.len() });
                 }
             }
         }

@@ -10,7 +10,7 @@ use crate::job::Kind;
 use crate::trace::{Cause, CauseKind, Record};
 
 #[derive(Serialize)]
-pub struct Explained<'a> {
+pub struct ExplainedCause<'a> {
     #[serde(flatten)]
     pub cause: &'a Cause,
     /// Planned jobs. Those that a strategy added count only towards the times.
@@ -22,7 +22,7 @@ pub struct Explained<'a> {
     pub advice: String,
 }
 
-pub fn misses(records: &[Record]) -> Vec<Explained<'_>> {
+pub fn misses(records: &[Record]) -> Vec<ExplainedCause<'_>> {
     let mut groups: BTreeMap<&Cause, Vec<&Record>> = BTreeMap::new();
     for (cause, record) in records.iter().filter_map(|record| Some((record.miss.as_ref()?, record))) {
         groups.entry(cause).or_default().push(record);
@@ -31,7 +31,7 @@ pub fn misses(records: &[Record]) -> Vec<Explained<'_>> {
 }
 
 /// A fallback is charged with all that its job then took, the jobs that were added for it included.
-pub fn fallbacks(records: &[Record]) -> Vec<Explained<'_>> {
+pub fn fallbacks(records: &[Record]) -> Vec<ExplainedCause<'_>> {
     let mut in_order: Vec<&Record> = records.iter().collect();
     in_order.sort_by_key(|record| (record.end, record.purpose.is_none()));
     let mut added: HashMap<(usize, &str, &str), Vec<&Record>> = HashMap::new();
@@ -49,7 +49,7 @@ pub fn fallbacks(records: &[Record]) -> Vec<Explained<'_>> {
     explain(groups, records)
 }
 
-fn explain<'a>(groups: BTreeMap<&'a Cause, Vec<&Record>>, records: &[Record]) -> Vec<Explained<'a>> {
+fn explain<'a>(groups: BTreeMap<&'a Cause, Vec<&Record>>, records: &[Record]) -> Vec<ExplainedCause<'a>> {
     let was_compiled = |record: &&Record| {
         let was_spared = matches!(&*record.served, "hit" | "shared-hit" | "remote-hit" | "bypassed");
         record.kind == Kind::Compile && record.purpose.is_none() && !was_spared
@@ -60,9 +60,9 @@ fn explain<'a>(groups: BTreeMap<&'a Cause, Vec<&Record>>, records: &[Record]) ->
         let jobs = own.iter().filter(|record| record.purpose.is_none()).count();
         let files = own.iter().map(|record| &record.source).collect::<BTreeSet<_>>().len();
         let text = describe(cause, jobs, compiles.max(jobs));
-        Explained { cause, jobs, files, seconds, cpu_seconds, text, advice: advice(cause) }
+        ExplainedCause { cause, jobs, files, seconds, cpu_seconds, text, advice: advice(cause) }
     });
-    let mut explained: Vec<Explained> = explained.collect();
+    let mut explained: Vec<ExplainedCause> = explained.collect();
     explained.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     explained
 }

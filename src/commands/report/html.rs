@@ -1,12 +1,12 @@
 //! `--html`: the report as one page that loads nothing else.
 //!
-//! All that comes from a trace passes through [`Text`], and none of it goes into a script or a style.
+//! All that comes from a trace passes through [`Escaped`], and none of it goes into a script or a style.
 
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-use super::causes::Explained;
+use super::causes::ExplainedCause;
 use super::summary::{Summary, duration, seconds};
 use super::text::{self, Cell, FALLBACKS, MISSES, Table, job_name, short_path};
 use super::timeline::slots;
@@ -26,10 +26,10 @@ const LEGEND: [(&str, &str); 8] = [
     ("critical", "on the critical path"),
 ];
 
-/// Fit for an element's content and for a quoted attribute.
-struct Text<'a>(&'a str);
+/// This shows a text in a form that is safe in an element's content and in a quoted attribute.
+struct Escaped<'a>(&'a str);
 
-impl Display for Text<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.chars().try_for_each(|c| match c {
             '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
@@ -46,7 +46,7 @@ pub fn write(out: &mut impl Write, summary: &Summary, records: &[Record]) -> io:
     writeln!(out, "<title>Build report</title>\n<style>\n{}</style>", include_str!("page.css"))?;
     writeln!(out, "<h1>Build report</h1>\n<dl>")?;
     for (label, text) in text::totals(summary) {
-        writeln!(out, "<dt>{label}</dt><dd>{}</dd>", Text(&text))?;
+        writeln!(out, "<dt>{label}</dt><dd>{}</dd>", Escaped(&text))?;
     }
     writeln!(out, "</dl>")?;
     write_timeline(out, summary, records)?;
@@ -59,8 +59,8 @@ pub fn write(out: &mut impl Write, summary: &Summary, records: &[Record]) -> io:
     writeln!(out, "<script>\n{}</script>\n</html>", include_str!("page.js"))
 }
 
-fn causes(title: &'static str, causes: &[Explained]) -> Table {
-    let row = |cause: &Explained| {
+fn causes(title: &'static str, causes: &[ExplainedCause]) -> Table {
+    let row = |cause: &ExplainedCause| {
         vec![
             Cell::time(cause.seconds),
             Cell::time(cause.cpu_seconds),
@@ -85,7 +85,7 @@ fn write_table(out: &mut impl Write, Table { title, header, rows }: &Table) -> i
         write!(out, "<tr>")?;
         for Cell { text, value } in row {
             let value = value.map(|value| format!(" data-value=\"{value}\"")).unwrap_or_default();
-            write!(out, "<td{value}>{}</td>", Text(text))?;
+            write!(out, "<td{value}>{}</td>", Escaped(text))?;
         }
         writeln!(out, "</tr>")?;
     }
@@ -122,9 +122,9 @@ fn write_timeline(out: &mut impl Write, summary: &Summary, records: &[Record]) -
                 "<div class=\"job {}{}\" style=\"left:{left:.4}%;width:{width:.4}%\" title=\"{}\">{} {}</div>",
                 colour(record),
                 if critical.contains(&index) { " critical" } else { "" },
-                Text(&details(record, summary.has_cpu_time())),
-                Text(record.source.rsplit('/').next().unwrap_or_default()),
-                Text(&record.side),
+                Escaped(&details(record, summary.has_cpu_time())),
+                Escaped(record.source.rsplit('/').next().unwrap_or_default()),
+                Escaped(&record.side),
             )?;
         }
         writeln!(out, "</div>")?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::causes::{self, Explained};
+use super::causes::{self, ExplainedCause};
 use super::critical_path;
 use crate::job::Kind;
 use crate::trace::Record;
@@ -17,12 +17,12 @@ pub struct Summary<'a> {
     /// An upper bound: as if every job held its peak from its start to its end.
     pub peak_memory_at_once: u64,
     pub cores: u32,
-    /// Added up over the cores that had no job.
+    /// This adds up the time of the cores that had no job.
     pub idle_core_seconds: f64,
     pub critical_path_seconds: f64,
-    pub critical_path: Vec<Link<'a>>,
-    pub misses: Vec<Explained<'a>>,
-    pub fallbacks: Vec<Explained<'a>>,
+    pub critical_path: Vec<CriticalJob<'a>>,
+    pub misses: Vec<ExplainedCause<'a>>,
+    pub fallbacks: Vec<ExplainedCause<'a>>,
     pub files: Vec<Group<'a>>,
     pub sides: Vec<Group<'a>>,
     pub served: Vec<Group<'a>>,
@@ -31,8 +31,8 @@ pub struct Summary<'a> {
 
 /// One job of the critical path.
 #[derive(Serialize)]
-pub struct Link<'a> {
-    /// Among the records.
+pub struct CriticalJob<'a> {
+    /// Its index among the records.
     #[serde(skip)]
     pub index: usize,
     pub source: &'a str,
@@ -69,7 +69,15 @@ impl<'a> Summary<'a> {
             let record = &records[index];
             let Record { source, side, kind, purpose, cpu, .. } = record;
             let (seconds, cpu_seconds) = (seconds([duration(record)]), seconds([*cpu]));
-            Link { index, source, side, kind: *kind, purpose: purpose.as_deref(), seconds, cpu_seconds }
+            CriticalJob {
+                index,
+                source,
+                side,
+                kind: *kind,
+                purpose: purpose.as_deref(),
+                seconds,
+                cpu_seconds,
+            }
         };
         Self {
             total: Figures::of(&records.iter().collect::<Vec<_>>()),
@@ -126,7 +134,7 @@ fn slowest_first(records: &[Record], name: impl Fn(&Record) -> Option<&String>) 
     groups
 }
 
-/// Each time at which a job starts or ends, and what the running jobs hold of something from then on.
+/// Returns each time at which a job starts or ends, and what the running jobs hold of something from then on.
 fn levels(records: &[Record], amount: impl Fn(&Record) -> u64) -> Vec<(u64, i128)> {
     let changes = |record: &Record| {
         [(record.start, i128::from(amount(record))), (record.end, -i128::from(amount(record)))]

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::causes::Explained;
-use super::summary::{Group, Link, Summary};
+use super::causes::ExplainedCause;
+use super::summary::{CriticalJob, Group, Summary};
 use crate::commands::table::{self, printable};
 use crate::job::Kind;
 
@@ -26,7 +26,7 @@ pub struct Table {
 
 pub struct Cell {
     pub text: String,
-    /// What a figure sorts by.
+    /// A figure sorts by this number.
     pub value: Option<f64>,
 }
 
@@ -56,7 +56,7 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// From the current folder, for a path within it.
+/// Shortens a path within the current folder to one that starts there.
 pub fn short_path(path: &str) -> &str {
     static HERE: LazyLock<Option<PathBuf>> =
         LazyLock::new(|| std::env::current_dir().ok().filter(|folder| folder.parent().is_some()));
@@ -105,7 +105,7 @@ pub fn totals(summary: &Summary) -> Vec<(&'static str, String)> {
     lines
 }
 
-/// Those that have rows. At most `top` files are listed, and none that took no time.
+/// Returns the tables that have rows. At most `top` files are listed, and none that took no time.
 pub fn tables(summary: &Summary, top: usize) -> Vec<Table> {
     let cpu = |seconds| if summary.has_cpu_time() { Cell::time(seconds) } else { Cell::words("-") };
     let groups = |title, heading, groups: &[Group]| {
@@ -122,7 +122,7 @@ pub fn tables(summary: &Summary, top: usize) -> Vec<Table> {
         let header = vec!["TIME", "CPU", "SAVED", "JOBS", "MEMORY", heading];
         Table { title, header, rows: groups.iter().map(row).collect() }
     };
-    let link = |link: &Link| {
+    let link = |link: &CriticalJob| {
         let words = [job_name(link.kind, link.purpose), link.side, short_path(link.source)].map(Cell::words);
         [Cell::time(link.seconds), cpu(link.cpu_seconds)].into_iter().chain(words).collect()
     };
@@ -158,14 +158,14 @@ pub fn print(out: &mut impl Write, summary: &Summary, top: usize) -> io::Result<
     Ok(())
 }
 
-fn print_causes(out: &mut impl Write, title: &str, causes: &[Explained], top: usize) -> io::Result<()> {
+fn print_causes(out: &mut impl Write, title: &str, causes: &[ExplainedCause], top: usize) -> io::Result<()> {
     if causes.is_empty() {
         return Ok(());
     }
     writeln!(out, "\n{title}")?;
     let (shown, rest) = causes.split_at(top.min(causes.len()));
     let mut given = HashSet::new();
-    for Explained { jobs, seconds, cpu_seconds, text, advice, .. } in shown {
+    for ExplainedCause { jobs, seconds, cpu_seconds, text, advice, .. } in shown {
         writeln!(
             out,
             "  {}, {seconds:.2} s ({cpu_seconds:.2} s of CPU): {}",

@@ -56,7 +56,7 @@ pub fn of_link(task: &Task) -> Option<Digest> {
             }
             Arg::File(_, file) if task.job.outputs.contains(file) => {}
             Arg::File(_, file) => {
-                let add = |part: &members::Part| {
+                let add = |part: &members::Member| {
                     let mut data = part.data.to_vec();
                     anyhow::ensure!(to_neutral.apply(&mut data).is_some());
                     all.push(blake3::hash(&data).into());

@@ -42,18 +42,20 @@ impl Launch {
         wait(self.start()?).with_context(|| cannot_run(&self.program))
     }
 
-    /// None if it took longer, and was ended.
+    /// Runs the program, and ends it if it takes longer than `limit`. The result is then `None`.
     pub fn run_within(&self, limit: Duration) -> Result<Option<Exit>> {
         let child = self.start()?;
         let pid = Pid::from_raw(child as i32).context("a child has no id")?;
         let (ended, has_ended) = mpsc::channel::<()>();
         let was_late = std::thread::scope(|scope| {
             let timer = scope.spawn(move || {
-                let ends = |(wait, signal)| {
+                let signal_after = |wait, signal| {
                     has_ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout)
                         && kill_process(pid, signal).is_ok()
                 };
-                [(limit, Signal::TERM), (watchdog::GRACE, Signal::KILL)].map(ends)[0]
+                let was_late = signal_after(limit, Signal::TERM);
+                signal_after(watchdog::GRACE, Signal::KILL);
+                was_late
             });
             // It is not reaped yet, so no other process can have its id while the timer runs.
             let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
@@ -172,7 +174,7 @@ fn wait_unsupervised(child: u32) -> io::Result<Exit> {
     Ok(Exit { status: ExitStatus::from_raw(status), peak_memory: usage.ru_maxrss as u64 * 1024, cpu_time })
 }
 
-/// What a short question to a tool gave.
+/// The output of a short run of a tool.
 pub struct Captured {
     pub succeeded: bool,
     pub stdout: Vec<u8>,
@@ -196,7 +198,7 @@ pub fn capture(command: &mut Command) -> Result<Captured> {
     run().with_context(|| cannot_run(Path::new(command.get_program())))
 }
 
-/// Like [`replace_with`], but stays to see the end. The child has our streams and process group.
+/// Runs `program` as [`replace_with`] would, with our streams and process group, but waits for its end.
 pub fn run_in_our_place(program: &Path, args: &[OsString]) -> io::Result<Exit> {
     let end_with_us =
         || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?);

@@ -25,7 +25,7 @@ struct State {
     accepts_children: bool,
     temporary: Vec<PathBuf>,
     releases: Vec<Box<dyn FnOnce() + Send>>,
-    /// What [`hold_while_running`] took, by a number that is never used again.
+    /// This has what [`hold_while_running`] took, each under a number that is never used again.
     held: BTreeMap<u64, Box<dyn Send>>,
     last_held: u64,
 }
@@ -40,9 +40,9 @@ static STATE: Mutex<State> = Mutex::new(State {
     last_held: 0,
 });
 static CHILD_ENDED: Condvar = Condvar::new();
-/// Held for good once a fatal signal is being handled.
+/// This is locked for good once a fatal signal is being handled.
 static DYING: Mutex<()> = Mutex::new(());
-/// Set in the signal handler itself. A signal to our group also hits a child that has not left it yet,
+/// The signal handler sets this. A signal to our group also hits a child that has not left it yet,
 /// whose death may be seen before the signal thread wakes.
 static SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 const FATAL: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
@@ -133,7 +133,7 @@ pub fn stop_children() {
     state.signal(Signal::KILL);
 }
 
-/// Whether children are being ended, so that the failure of one means nothing.
+/// Says whether children are being ended, so that the failure of one means nothing.
 pub fn is_stopping() -> bool {
     !state().accepts_children
 }

@@ -17,7 +17,7 @@ use crate::text::os;
 
 /// The name by which the watchdog knows itself.
 pub const NAME: &str = "hipdrv-watchdog";
-/// How long children get between SIGTERM and SIGKILL.
+/// Children get this long between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_millis(200);
 
 pub fn start() -> io::Result<Child> {
@@ -49,7 +49,7 @@ pub fn watch() {
     }
     let _ = kill_current_process_group(Signal::TERM);
     let _ = kill_current_process_group(Signal::CONT);
-    // At once, before another build can write to the same name; folders again, once children are gone.
+    // Paths go at once, before another build can reuse a name. Folders go again once children are gone.
     paths.iter().for_each(|path| remove(path));
     std::thread::sleep(GRACE);
     paths.iter().for_each(|path| drop(fs::remove_dir_all(path)));
