@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::formats::quoting::{self, MAX_WORDS};
+use crate::formats::text::quoting::{self, MAX_WORDS};
 use crate::text::{concat_os, os};
 
 /// Bounds the work of files that name each other many times over, and of `@/dev/zero`.

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::formats::bundle::Entry;
-use crate::formats::scan::{self, FatBinary};
-use crate::formats::{bitcode, kpack};
+use crate::formats::llvm::bitcode;
+use crate::formats::offload::bundle::Entry;
+use crate::formats::offload::kpack;
+use crate::formats::offload::scan::{self, FatBinary};
 use crate::inputs::members;
 use crate::sys::disk::Input;
 

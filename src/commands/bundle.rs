@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::binary_input::{BundleOrigin, walk};
 use super::binary_output::OutputFolder;
 use super::table;
-use crate::formats::bundle::Entry;
+use crate::formats::offload::bundle::Entry;
 use crate::job::step::Step;
 use crate::steps;
 

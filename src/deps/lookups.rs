@@ -7,8 +7,8 @@ use bstr::ByteSlice;
 use memchr::memmem;
 
 use crate::diagnostics::BACK_END_GROUPS;
-use crate::formats::directives::{HeaderName, Line, Source, identifier, is_identifier_byte};
-use crate::formats::outline::is_among;
+use crate::formats::text::directives::{HeaderName, Line, Source, identifier, is_identifier_byte};
+use crate::formats::text::outline::is_among;
 use crate::job::Bypass;
 use crate::toolchain::Cc1;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 
-use crate::formats::{depfile, quoting};
+use crate::formats::text::{depfile, quoting};
 use crate::job::{Arg, Depfile, Reuse, args, for_front_end};
 use crate::text::{concat_os, os, path_of};
 use crate::toolchain::Cc1;

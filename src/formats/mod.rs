@@ -1,36 +1,15 @@
 //! File formats: bytes in, bytes out.
 
-pub mod archive;
-pub mod bitcode;
-mod bitstream;
-pub mod bundle;
-pub mod code_object;
-pub mod compressed;
 mod cursor;
-pub mod depfile;
-pub mod directives;
-mod elf_edit;
-pub mod embed;
+pub mod elf;
 mod error;
-pub mod fatbin_object;
-mod gpu_sections;
 mod inflate;
-pub mod ir;
-pub mod kernel_metadata;
-pub mod kpack;
+pub mod llvm;
 mod msgpack;
-mod offload_binary;
-pub mod outline;
-pub mod package;
-pub mod preprocessed;
-pub mod quoting;
-pub mod rdc_object;
-pub mod retarget;
+pub mod offload;
 #[cfg(test)]
 pub mod samples;
-pub mod scan;
-pub mod symbol_contents;
 pub mod symbols;
-pub mod unit_id;
+pub mod text;
 
 pub use error::FormatError;

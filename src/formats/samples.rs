@@ -4,7 +4,7 @@ use object::write::Object;
 use object::{Architecture, BinaryFormat, Endianness, SectionKind};
 use rmpv::Value;
 
-pub use super::bitcode::tests::sample as bitcode;
+pub use crate::formats::llvm::bitcode::tests::sample as bitcode;
 
 fn map<const N: usize>(fields: [(&str, Value); N]) -> Value {
     Value::Map(fields.into_iter().map(|(key, value)| (key.into(), value)).collect())
@@ -59,5 +59,5 @@ pub fn offload_binary(content: &[u8]) -> Vec<u8> {
     let table = [0, 7, 25, 30].map(|offset| strings_at + offset);
     let numbers: Vec<u8> =
         [&header[..], &entry, &table].concat().into_iter().flat_map(u64::to_le_bytes).collect();
-    [super::offload_binary::MAGIC, &[1, 0, 0, 0], &numbers, strings, content].concat()
+    [crate::formats::offload::offload_binary::MAGIC, &[1, 0, 0, 0], &numbers, strings, content].concat()
 }

@@ -2,7 +2,8 @@
 
 use object::{Object, ObjectKind, ObjectSymbol};
 
-use super::{FormatError, bitcode};
+use super::FormatError;
+use crate::formats::llvm::bitcode;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Symbol<'a> {

@@ -4,11 +4,13 @@ use std::io;
 
 use super::{fuzz, write_input};
 use crate::args::Line;
-use crate::formats::bundle::{self, Entry};
-use crate::formats::code_object::CodeObject;
-use crate::formats::kernel_metadata::Metadata;
+use crate::formats::elf::archive;
+use crate::formats::elf::kernel_metadata::Metadata;
+use crate::formats::offload::bundle::{self, Entry};
+use crate::formats::offload::code_object::CodeObject;
+use crate::formats::offload::{compressed, embed, rdc_object, scan};
 use crate::formats::samples::{bitcode, code_object, host_object, metadata_note, offload_binary};
-use crate::formats::{archive, compressed, embed, rdc_object, scan, symbols};
+use crate::formats::symbols;
 use crate::inputs::LinkInputs;
 use crate::text::os_words;
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{fuzz, write_input};
 use crate::args::{self, Invocation, Line, Wanted, hipcc, response};
-use crate::formats::{depfile, quoting};
+use crate::formats::text::{depfile, quoting};
 use crate::gpu::TargetId;
 use crate::inputs::LinkInputs;
 use crate::plan::{self, Request, Tools};

@@ -15,7 +15,8 @@ pub use search::LinkerWord;
 pub use select::{LinkObject, Selection};
 
 use crate::args::{Id, Line, Options};
-use crate::formats::{code_object, rdc_object, symbols};
+use crate::formats::offload::{code_object, rdc_object};
+use crate::formats::symbols;
 use crate::gpu::TargetId;
 
 /// A file that the host's linker reads.

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::{LinkFile, members};
-use crate::formats::fatbin_object::{FAT_BINARY_SYMBOL, HANDLE_SYMBOL};
-use crate::formats::rdc_object;
+use crate::formats::offload::fatbin_object::{FAT_BINARY_SYMBOL, HANDLE_SYMBOL};
+use crate::formats::offload::rdc_object;
 use crate::formats::symbols::{self, Symbol};
 use crate::gpu::TargetId;
 use crate::sys::disk::Input;

@@ -15,7 +15,7 @@ pub use cache_policy::{Bypass, DriverSearch, HeaderSetting, Reuse};
 pub use location::Location;
 use step::Step;
 
-use crate::formats::depfile::JOB_TARGET;
+use crate::formats::text::depfile::JOB_TARGET;
 use crate::gpu::TargetId;
 use crate::sys::disk::Destination;
 

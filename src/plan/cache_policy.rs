@@ -8,7 +8,7 @@ use clap_lex::OsStrExt as _;
 
 use super::Request;
 use crate::args::{Effect, Id, Input, Language, Opt, Options, is_plugin_word};
-use crate::formats::directives::identifier;
+use crate::formats::text::directives::identifier;
 use crate::job::{Bypass, DriverSearch, HeaderSetting, Location, Reuse};
 use crate::text::os;
 

@@ -11,7 +11,7 @@ use crate::args::{
     Gpu, Id, Input, Language, Opt, Options, Phase, QUIET_END, QUIET_START, Route, SaveTemps, Scope, Sides,
     merge_quiet,
 };
-use crate::formats::depfile::JOB_TARGET;
+use crate::formats::text::depfile::JOB_TARGET;
 use crate::job::step::Step;
 use crate::job::{Action, Arg, Bypass, Command, Compile, FileId, Unused, args, for_front_end};
 use crate::text::{as_operand, os_words};

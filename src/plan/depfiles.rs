@@ -11,7 +11,7 @@ use super::compile::Product;
 use super::planner::{Compiled, Planner};
 use super::unit::Unit;
 use crate::args::{Gpu, Id, Input, Language, Phase, Sides};
-use crate::formats::depfile;
+use crate::formats::text::depfile;
 use crate::job::step::{self, Step};
 use crate::job::{Arg, Depfile, FileId};
 use crate::text::{as_operand, concat_os, os};

@@ -5,7 +5,7 @@ use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
 use crate::args::{Id, Item, Language};
-use crate::formats::fatbin_object;
+use crate::formats::offload::fatbin_object;
 use crate::job::step::{Gather, Link, Object, Operand, Step};
 use crate::job::{Arg, FileId, Side};
 use crate::text::as_operand;

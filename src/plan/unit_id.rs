@@ -15,7 +15,7 @@ use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
 use crate::args::{Effect, Id, Input, Item, Opt, Route};
-use crate::formats::unit_id::STAND_IN;
+use crate::formats::elf::unit_id::STAND_IN;
 use crate::sys::disk::entry::{digest_of, hex};
 use crate::text::{concat_os, os, relative_to};
 

@@ -184,7 +184,7 @@ impl Workspace {
         use bstr::ByteSlice;
         let Ok(mut text) = fs::read(depfile) else { return Ok(()) };
         let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
-        let quoted = |path: &Path| crate::formats::depfile::quote(&bytes(path));
+        let quoted = |path: &Path| crate::formats::text::depfile::quote(&bytes(path));
         for (path, delivery) in self.paths.iter().zip(&self.deliveries) {
             if let Delivery::Rename(real) = delivery {
                 text = text.replace(quoted(path), quoted(real)).replace(bytes(path), quoted(real));

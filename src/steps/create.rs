@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::formats::bundle::{self, Entry};
-use crate::formats::{compressed, rdc_object};
+use crate::formats::offload::bundle::{self, Entry};
+use crate::formats::offload::{compressed, rdc_object};
 use crate::job::step::{Create, Source};
 use crate::sys::disk::{Input, Releasing, write_named};
 

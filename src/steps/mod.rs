@@ -11,7 +11,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::formats::{embed, unit_id};
+use crate::formats::elf::unit_id;
+use crate::formats::offload::embed;
 use crate::job::step::Step;
 use crate::sys::disk::{Input, Releasing, write_named};
 

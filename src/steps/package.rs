@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::formats::package::{self, Image};
+use crate::formats::offload::package::{self, Image};
 use crate::job::step::Package;
 use crate::sys::disk::{Input, write_named};
 

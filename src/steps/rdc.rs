@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::formats::{archive, fatbin_object, rdc_object};
+use crate::formats::elf::archive;
+use crate::formats::offload::{fatbin_object, rdc_object};
 use crate::inputs::{LinkFile, Selection, members};
 use crate::job::step::{Gather, Link, Object, Operand};
 use crate::sys::disk::{Input, write_named};

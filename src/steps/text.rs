@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::formats::depfile;
+use crate::formats::text::depfile;
 use crate::job::step::{Database, Depfile};
 use crate::sys::disk::{write_named, write_through_links};
 

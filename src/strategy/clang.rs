@@ -14,7 +14,7 @@ use super::twins;
 use crate::deps::{Reads, Reports, Snapshot};
 use crate::diagnostics::{self, Kind};
 use crate::exec::Watch;
-use crate::formats::ir::Ir;
+use crate::formats::llvm::ir::Ir;
 use crate::job::{Action, Arg, Bypass, Command, Compile, Reuse, args, for_front_end};
 use crate::run::Task;
 use crate::sys::disk::Input;

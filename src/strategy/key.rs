@@ -16,7 +16,7 @@ use super::clang::Clang;
 use super::jobs::Purpose;
 use crate::cache::{ActionKey, Cache, Kind};
 use crate::deps;
-use crate::formats::quoting;
+use crate::formats::text::quoting;
 use crate::job::{Action, Arg, Plan, args};
 use crate::run::Task;
 use crate::sys::disk::Stamp;

@@ -13,7 +13,7 @@ use super::compile::{Code, Compiled, Unit};
 use super::headers::{Choosing, Reused};
 use super::jobs::{Purpose, Ran};
 use crate::deps::{Reads, Snapshot};
-use crate::formats::preprocessed;
+use crate::formats::text::preprocessed;
 use crate::job::Bypass;
 use crate::trace::CauseKind;
 

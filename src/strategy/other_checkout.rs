@@ -13,7 +13,7 @@ use super::compile::{Code, Compiled, Unit};
 use super::manifest::{Candidate, evicted};
 use crate::cache::outputs;
 use crate::deps::{Move, Snapshot};
-use crate::formats::{depfile, preprocessed};
+use crate::formats::text::{depfile, preprocessed};
 use crate::sys::disk::Input;
 use crate::sys::disk::entry::Digest;
 use crate::text::path_of;

@@ -8,7 +8,7 @@ use super::compile::{Code, Compiled};
 use super::jobs::Purpose;
 use super::verify::Shortcut;
 use crate::exec::cluster::Scan;
-use crate::formats::preprocessed;
+use crate::formats::text::preprocessed;
 use crate::job::{Bypass, args};
 use crate::trace::CauseKind;
 

@@ -14,7 +14,7 @@ use super::jobs::{Purpose, Run};
 use crate::cache::{self, ActionKey, Cache, Kind, Store};
 use crate::deps::digest;
 use crate::diagnostics::without_colour;
-use crate::formats::depfile;
+use crate::formats::text::depfile;
 use crate::run::say;
 use crate::sys::disk::entry::Digest;
 

@@ -255,5 +255,5 @@ pub(super) fn empty_bundle(bundler: &Path, options: &[&str]) -> Option<Vec<u8>> 
 
 fn bundler_pads_ids(install: &Install) -> Option<bool> {
     let bundle = empty_bundle(&install.tool("clang-offload-bundler").ok()?, &[])?;
-    Some(crate::formats::bundle::read(&bundle).ok()?.first()?.id.ends_with('-'))
+    Some(crate::formats::offload::bundle::read(&bundle).ok()?.first()?.id.ends_with('-'))
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Cc1;
 use super::lld_dialect::LldDialect;
 use super::printed::{Printed, joined};
-use crate::formats::package::{self, Image};
+use crate::formats::offload::package::{self, Image};
 use crate::sys::process::capture;
 use crate::text::{os, os_words};
 

@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 
 use super::Cc1;
-use crate::formats::quoting;
+use crate::formats::text::quoting;
 use crate::sys::disk::scratch_folder;
 use crate::sys::env::Env;
 use crate::sys::process::capture;

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::facts::empty_bundle;
 use super::{NewDriver, Printed, Toolchain, new_driver};
-use crate::formats::{compressed, package};
+use crate::formats::offload::{compressed, package};
 use crate::sys::disk::entry::digest_of;
 use crate::sys::env::Env;
 use crate::sys::process::capture;

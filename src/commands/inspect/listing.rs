@@ -12,10 +12,10 @@ use super::filter::Filter;
 use super::names::{self, KernelName, KernelNames};
 use super::resources::Resources;
 use crate::commands::binary_input::{BundleOrigin, walk_or_else};
-use crate::formats::bitcode;
-use crate::formats::bundle::device_target;
-use crate::formats::code_object::CodeObject;
-use crate::formats::scan::FatBinary;
+use crate::formats::llvm::bitcode;
+use crate::formats::offload::bundle::device_target;
+use crate::formats::offload::code_object::CodeObject;
+use crate::formats::offload::scan::FatBinary;
 use crate::gpu::TargetId;
 
 /// One file, and the code in it that passed the filter.
@@ -200,7 +200,7 @@ fn fingerprint(object: Option<&CodeObject>, content: &[u8]) -> u64 {
 
 fn identify(content: &[u8]) -> Result<(Format, Option<CodeObject<'_>>)> {
     const SPIRV_MAGIC: &[u8] = b"\x03\x02\x23\x07";
-    Ok(if crate::formats::code_object::is_code_object(content) {
+    Ok(if crate::formats::offload::code_object::is_code_object(content) {
         let object = CodeObject::read(content)?;
         (if object.relocatable { Format::Relocatable } else { Format::Hsaco }, Some(object))
     } else if content.starts_with(bitcode::MAGIC) {

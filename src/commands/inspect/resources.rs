@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::formats::kernel_metadata;
+use crate::formats::elf::kernel_metadata;
 use crate::gpu::{Limit, Occupancy};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

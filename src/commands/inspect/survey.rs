@@ -15,7 +15,7 @@ use super::filter::Filter;
 use super::listing::{self, Binary, DeviceCode, Located};
 use super::names::KernelNames;
 use crate::commands::binary_input::refuse;
-use crate::formats::code_object;
+use crate::formats::offload::code_object;
 
 /// Workers get as much stack as the main thread, for the demangler recurses deeply.
 const STACK_SIZE: usize = 8 << 20;

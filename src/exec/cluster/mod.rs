@@ -19,7 +19,7 @@ use bstr::ByteSlice;
 
 use super::Finished;
 use crate::deps::{Reads, Snapshot};
-use crate::formats::depfile;
+use crate::formats::text::depfile;
 use crate::job::{Arg, Compile, Reuse};
 use crate::run::{Backend, Lane, Task, say};
 use crate::sys::disk::entry::digest_of;

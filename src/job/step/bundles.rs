@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::formats::package;
+use crate::formats::offload::package;
 use crate::gpu::{TargetId, nearest, processor, processor_names};
 use crate::job::{Arg, args};
 

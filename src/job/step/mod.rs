@@ -10,7 +10,7 @@ pub use rdc::{Gather, Link, Object, Operand};
 pub use text::{Database, Depfile, Preprocessed};
 
 use super::{Arg, args};
-use crate::formats::unit_id;
+use crate::formats::elf::unit_id;
 
 #[derive(Debug, Clone, PartialEq, Eq, clap::Subcommand)]
 pub enum Step {

@@ -13,7 +13,7 @@ use super::tree::{Reach, folder_of};
 use super::{Choosing, Reused, content_key, precompiled_key};
 use crate::cache::Store;
 use crate::deps::Snapshot;
-use crate::formats::directives::{HeaderName, Source};
+use crate::formats::text::directives::{HeaderName, Source};
 use crate::job::Side;
 use crate::sys::disk::Stamp;
 

@@ -23,7 +23,7 @@ pub use reused::Reused;
 use super::compile::Unit;
 use super::verify::Shortcut;
 use crate::cache::{ActionKey, Kind};
-use crate::formats::directives::HeaderName;
+use crate::formats::text::directives::HeaderName;
 use crate::job::HeaderSetting;
 use crate::sys::disk::entry::{self, Digest, digest_of};
 use opening::{Candidate, Start};

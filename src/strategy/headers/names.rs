@@ -8,7 +8,9 @@ use std::collections::{HashMap, HashSet};
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
-use crate::formats::outline::{Declaration, Scope, Token, is_among, is_name, may_name_function, outline};
+use crate::formats::text::outline::{
+    Declaration, Scope, Token, is_among, is_name, may_name_function, outline,
+};
 
 /// In a host-device function, these may be errors on the host, and on a GPU.
 const NOT_FOR_HOST: &str = "asm __asm __asm__ shared __shared__";
@@ -265,7 +267,7 @@ impl Names {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::outline::tokens;
+    use crate::formats::text::outline::tokens;
 
     fn names(on_device: bool) -> Names {
         let text = "void host_only(int device); D int on_gpu(); extern \"C\" { float sinf(float); D float sinf(float); }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::tree::{Reach, SYSTEM_HEADER_SIZE, Tree, folder_of};
-use crate::formats::directives::{HeaderName, Line, Source, identifier};
-use crate::formats::outline::{is_among, tokens};
+use crate::formats::text::directives::{HeaderName, Line, Source, identifier};
+use crate::formats::text::outline::{is_among, tokens};
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
 use crate::text::path_of;

@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 use bstr::ByteSlice;
 
 use super::names::{Names, Role};
-use crate::formats::directives::{Source, identifier};
-use crate::formats::outline::{Declaration, Scope, Token, is_among, is_name, outline, tokens};
+use crate::formats::text::directives::{Source, identifier};
+use crate::formats::text::outline::{Declaration, Scope, Token, is_among, is_name, outline, tokens};
 
 /// Each macro's name, with the tokens of all its definitions.
 pub type Macros<'a> = HashMap<&'a [u8], Vec<Token<'a>>>;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::deps::Files;
-use crate::formats::directives::HeaderName;
+use crate::formats::text::directives::HeaderName;
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::{Digest, digest_of};
 use crate::text::path_of;

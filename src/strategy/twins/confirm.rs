@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::super::jobs::{Job, Purpose, Run};
 use crate::cache::{ActionKey, Cache, Kind, Store};
-use crate::formats::bitcode;
-use crate::formats::retarget::{Retarget, mach_of};
+use crate::formats::llvm::bitcode;
+use crate::formats::offload::retarget::{Retarget, mach_of};
 use crate::job::{Arg, Command, args};
 
 const PROBE: &str = include_str!("probe.cl");

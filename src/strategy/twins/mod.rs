@@ -22,7 +22,7 @@ use super::compile::{Code, Compiled, Unit};
 use super::jobs::Run;
 use super::verify::Shortcut;
 use crate::cache::{Cache, output_mode, outputs};
-use crate::formats::retarget::Retarget;
+use crate::formats::offload::retarget::Retarget;
 use crate::job::{Job, Side};
 use crate::run::Task;
 use crate::sys::disk::entry::Digest;

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 
 use super::super::clang::{Clang, Preprocessed};
 use super::processor;
-use crate::formats::retarget::Retarget;
+use crate::formats::offload::retarget::Retarget;
 use crate::inputs::members;
 use crate::job::{Action, Arg};
 use crate::run::Task;

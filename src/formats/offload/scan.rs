@@ -3,9 +3,10 @@
 use object::{Object, ObjectSection};
 
 use super::bundle::{self, Entry};
-use super::cursor::skip_padding;
 use super::gpu_sections::{self, GpuSection};
-use super::{FormatError, code_object, compressed, kpack, offload_binary};
+use super::{code_object, compressed, kpack, offload_binary};
+use crate::formats::FormatError;
+use crate::formats::cursor::skip_padding;
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 

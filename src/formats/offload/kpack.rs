@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::FormatError;
-use super::cursor::{Cursor, slice};
-use super::inflate::inflate;
-use super::msgpack;
+use crate::formats::FormatError;
+use crate::formats::cursor::{Cursor, slice};
+use crate::formats::inflate::inflate;
+use crate::formats::msgpack;
 
 pub const MAGIC: &[u8] = b"KPAK";
 pub const REFERENCE_SECTION: &str = ".rocm_kpack_ref";

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::elf_edit::Edit;
 use super::gpu_sections::FAT_BINARY_SECTION;
+use crate::formats::elf::elf_edit::Edit;
 
 /// The text is unique, so that a second copy in the object can be found.
 pub const PLACEHOLDER: &[u8] = b"hipdrv: the fat binary goes here <7c1e9a52-d04b-4f6e-b3a8>\n";

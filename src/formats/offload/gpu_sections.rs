@@ -3,7 +3,8 @@
 use object::{Object, ObjectSection};
 
 use super::bundle::{self, Entry};
-use super::{FormatError, package};
+use super::package;
+use crate::formats::FormatError;
 
 pub const FAT_BINARY_SECTION: &[u8] = b".hip_fatbin";
 

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use super::FormatError;
-use super::cursor::{Cursor, slice};
+use crate::formats::FormatError;
+use crate::formats::cursor::{Cursor, slice};
 use crate::gpu::TargetId;
 
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";

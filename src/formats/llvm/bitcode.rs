@@ -2,10 +2,10 @@
 
 use bstr::ByteSlice;
 
-use super::FormatError;
 use super::bitstream::{BitcodeRecord, walk};
-use super::cursor::slice;
-use super::symbols::Symbol;
+use crate::formats::FormatError;
+use crate::formats::cursor::slice;
+use crate::formats::symbols::Symbol;
 
 pub const MAGIC: &[u8] = b"BC\xc0\xde";
 
@@ -121,7 +121,7 @@ pub fn replace_attribute(data: &mut [u8], key: &str, from: &str, to: &str) -> Re
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use crate::formats::bitstream::BitWriter;
+    use crate::formats::llvm::bitstream::BitWriter;
 
     const FUNCTION_BLOCK: u64 = 12;
 

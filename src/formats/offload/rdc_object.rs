@@ -9,9 +9,11 @@ use std::io::{self, Write};
 use object::{Object, ObjectKind};
 
 use super::bundle::{self, Entry};
-use super::elf_edit::Edit;
 use super::gpu_sections::{self, GpuSection};
-use super::{FormatError, bitcode, compressed, offload_binary, package};
+use super::{compressed, offload_binary, package};
+use crate::formats::FormatError;
+use crate::formats::elf::elf_edit::Edit;
+use crate::formats::llvm::bitcode;
 use crate::gpu::TargetId;
 
 pub struct Parts<'a> {
@@ -112,7 +114,7 @@ pub fn write_host(out: &mut impl Write, parts: &Parts) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::embed::tests::host_with;
+    use crate::formats::offload::embed::tests::host_with;
 
     fn sample(host: &[u8]) -> Vec<u8> {
         let entries = [

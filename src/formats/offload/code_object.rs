@@ -6,10 +6,10 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian as LE, SectionIndex};
 
-use super::FormatError;
 use super::bundle::device_target;
-use super::cursor::slice;
-use super::kernel_metadata::{Kernel, Metadata};
+use crate::formats::FormatError;
+use crate::formats::cursor::slice;
+use crate::formats::elf::kernel_metadata::{Kernel, Metadata};
 use crate::gpu::{Demand, Occupancy, TargetId, processor, processor_with_mach};
 
 type ElfHeader = FileHeader64<LE>;

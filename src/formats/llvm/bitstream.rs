@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::FormatError;
+use crate::formats::FormatError;
 
 const END_BLOCK: u64 = 0;
 const ENTER_BLOCK: u64 = 1;
@@ -91,7 +91,7 @@ impl<'a> BitReader<'a, '_> {
     /// Reads bytes that start and end on a boundary of 32 bits.
     fn aligned_bytes(&mut self, count: u64) -> Option<&'a [u8]> {
         let start = self.at.next_multiple_of(32) / 8;
-        let bytes = super::cursor::slice(self.data, start as u64, count)?;
+        let bytes = crate::formats::cursor::slice(self.data, start as u64, count)?;
         self.at = ((start + bytes.len()) * 8).next_multiple_of(32);
         Some(bytes)
     }

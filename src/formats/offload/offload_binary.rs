@@ -5,9 +5,9 @@
 
 use std::borrow::Cow;
 
-use super::FormatError;
-use super::cursor::{Cursor, skip_padding, slice};
-use super::inflate::inflate;
+use crate::formats::FormatError;
+use crate::formats::cursor::{Cursor, skip_padding, slice};
+use crate::formats::inflate::inflate;
 
 pub const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 

@@ -3,8 +3,8 @@
 use bstr::ByteSlice;
 use object::{Object, ObjectSection};
 
-use super::bitcode;
-use super::ir::FILE_DIRECTIVES;
+use crate::formats::llvm::bitcode;
+use crate::formats::llvm::ir::FILE_DIRECTIVES;
 
 /// Where the low byte of `e_flags`, which names the GPU, lies in a 64-bit ELF header.
 const MACH_OFFSET: usize = 48;

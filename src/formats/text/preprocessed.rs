@@ -2,8 +2,8 @@
 
 use bstr::ByteSlice;
 
-use super::ir::reads_files;
 use super::outline::{is_among, tokens};
+use crate::formats::llvm::ir::reads_files;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Line<'a> {

@@ -8,7 +8,7 @@ use object::pod::{bytes_of, bytes_of_slice};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable};
 use object::{LittleEndian as LE, pod};
 
-use super::FormatError;
+use crate::formats::FormatError;
 
 /// The file header keeps the number of sections at this offset, unless it reaches the limit below.
 const COUNT_AT: usize = 60;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 
-use super::bitcode;
 use super::offload_binary::MAGIC;
+use crate::formats::llvm::bitcode;
 
 /// An object keeps its package in this section.
 pub const SECTION: &[u8] = b".llvm.offloading";
@@ -80,7 +80,7 @@ fn string_table<'a>(strings: impl Iterator<Item = &'a str>) -> (Vec<u8>, HashMap
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::rdc_object;
+    use crate::formats::offload::rdc_object;
 
     #[test]
     fn what_is_written_reads_back_in_every_version() {
@@ -95,7 +95,7 @@ mod tests {
             });
             let mut package = Vec::new();
             write(&mut package, round % NEWEST_VERSION + 1, &images.collect::<Vec<_>>()).unwrap();
-            let object = crate::formats::embed::tests::host_with(&[(".llvm.offloading", &package)]);
+            let object = crate::formats::offload::embed::tests::host_with(&[(".llvm.offloading", &package)]);
             let check = |parts: rdc_object::Parts| {
                 let read: Vec<_> =
                     parts.devices.iter().map(|(gpu, code)| (gpu.to_string(), code.to_vec())).collect();

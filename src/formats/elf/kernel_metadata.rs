@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{FormatError, msgpack};
+use crate::formats::{FormatError, msgpack};
 
 pub const WHAT: &str = "the kernel metadata";
 

@@ -8,8 +8,8 @@ use std::io::{self, Read};
 use md5::{Digest, Md5};
 use zstd::zstd_safe::CParameter;
 
-use super::FormatError;
-use super::cursor::{Cursor, slice};
+use crate::formats::FormatError;
+use crate::formats::cursor::{Cursor, slice};
 
 pub const MAGIC: &[u8] = b"CCOB";
 /// Clang's level when none is given.

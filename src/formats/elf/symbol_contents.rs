@@ -14,7 +14,8 @@ use object::{
     RelocationKind, RelocationTarget, SectionKind, SymbolKind, SymbolSection,
 };
 
-use super::{kernel_metadata, msgpack};
+use super::kernel_metadata;
+use crate::formats::msgpack;
 
 /// The compiler fills these sections in an order of its own choice.
 const POOLS: [&str; 11] = [

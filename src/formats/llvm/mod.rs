@@ -1,0 +1,5 @@
+//! LLVM's IR, as bitcode and as text.
+
+pub mod bitcode;
+mod bitstream;
+pub mod ir;

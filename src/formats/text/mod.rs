@@ -1,0 +1,7 @@
+//! Text that a compiler reads or writes: sources, preprocessed output, depfiles and quoted arguments.
+
+pub mod depfile;
+pub mod directives;
+pub mod outline;
+pub mod preprocessed;
+pub mod quoting;
