@@ -4,7 +4,9 @@ use serde::Serialize;
 
 use crate::sys::disk::entry::{Digest, digest_of, hex};
 
-/// What a key names. Records name no fields, so a changed type needs a kind with a new extension.
+const VERSION: u32 = 2;
+
+/// What a key names. Records name no fields, so a change to a type or to its meaning needs a new version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// A file's bytes, by their digest.
@@ -56,7 +58,7 @@ impl Kind {
 impl ActionKey {
     /// `inputs` is all that what it names depends on.
     pub fn new(kind: Kind, inputs: &impl Serialize) -> Self {
-        Self { kind, digest: digest_of(&(kind.extension(), inputs)) }
+        Self { kind, digest: digest_of(&(kind.extension(), VERSION, inputs)) }
     }
 
     pub fn of_content(digest: &Digest) -> Self {

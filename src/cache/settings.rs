@@ -1,12 +1,14 @@
 //! The variables that set the cache, and those that change what clang makes.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::sys::env::Env;
 
 const DEFAULT_SIZE: u64 = 5_000_000_000;
+const DEFAULT_BACK_END_MS: u64 = 300;
 /// A smaller cache would trim its precompiled headers as fast as it built them.
 const LEAST_SIZE_FOR_HEADERS: u64 = 64_000_000;
 
@@ -18,6 +20,9 @@ pub struct Settings {
     pub max_size: u64,
     /// The share of shortcuts that are checked against a plain job, from 0 to 1.
     pub verified_share: f64,
+    /// A back end is kept only if it took this much CPU time, since a skip costs a run of the preprocessor.
+    pub least_back_end_time: Duration,
+    pub asks_for_header_reuse: bool,
     /// Why headers are not reused, if they are not.
     pub no_header_reuse: Option<&'static str>,
     /// Those that are set of the variables that clang reads.
@@ -32,12 +37,19 @@ impl Settings {
             })
         })?;
         let reasons = [
-            (!env.switch("HIPDRV_PCH", true)?, "HIPDRV_PCH is off"),
+            (!env.switch("HIPDRV_PCH", false)?, "HIPDRV_PCH is off"),
             // Reuse keeps the code, but not always its order in the file.
             (env.get("SOURCE_DATE_EPOCH").is_some(), "SOURCE_DATE_EPOCH is set"),
             (max_size < LEAST_SIZE_FOR_HEADERS, "the cache is too small"),
         ];
+        let milliseconds = env.text("HIPDRV_BACK_END_MS").map_or(Ok(DEFAULT_BACK_END_MS), |text| {
+            text.parse()
+                .ok()
+                .with_context(|| format!("HIPDRV_BACK_END_MS is '{text}'\n  help: give a whole number"))
+        })?;
         Ok(Self {
+            least_back_end_time: Duration::from_millis(milliseconds),
+            asks_for_header_reuse: env.switch("HIPDRV_PCH", false)?,
             max_size,
             verified_share: verified_share(env)?,
             no_header_reuse: reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason)),

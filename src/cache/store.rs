@@ -40,7 +40,7 @@ pub trait Store: Sync {
     }
 
     fn add_content(&self, kind: super::Kind, file: &Path) -> io::Result<Digest> {
-        let key = ActionKey { kind, digest: crate::deps::digest(file)? };
+        let key = ActionKey { kind, digest: crate::sys::disk::digest(file)? };
         if !self.has_content(&key) {
             self.put(&key, &mut File::open(file)?)?;
         }

@@ -29,7 +29,7 @@ impl Reads {
 
     /// Clang takes the C++ library of the newest GCC that it finds, under any of many triples.
     fn add_gccs(&mut self, search: &DriverSearch) {
-        let sysroot = self.sysroot().to_owned();
+        let sysroot = self.cc1.sysroot().to_owned();
         let beside_clang = Path::new(&self.cc1.words()[0]).ancestors().nth(2).map(Path::to_owned);
         let red_hat = sysroot.join("opt/rh");
         let toolsets = entries(&red_hat).map(|toolset| toolset.join("root/usr"));

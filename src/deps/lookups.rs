@@ -26,6 +26,8 @@ pub struct Lookups {
     /// It has an `#include` of a macro.
     pub has_computed_include: bool,
     pub has_asm: bool,
+    /// It names `__DATE__` or its kin, which may never be expanded.
+    pub names_time_macro: bool,
     pub steers_back_end: bool,
     pub is_system_header: bool,
     pub bypass: Option<Bypass>,
@@ -41,7 +43,7 @@ impl Lookups {
             steers_back_end: mentions(&["diagnostic", "-W"]) && mentions(&BACK_END_GROUPS)
                 || mentions(&BACK_END_GROUPS[..3]),
             is_system_header: mentions(&["system_header"]),
-            bypass: mentions(&["__TIME__", "__DATE__", "__TIMESTAMP__"]).then_some(Bypass::TimeMacro),
+            names_time_macro: mentions(&["__TIME__", "__DATE__", "__TIMESTAMP__"]),
             ..Self::default()
         };
         for line in source.lines() {
@@ -176,10 +178,7 @@ mod tests {
             "#if CAT(__has_, include)(\"x.h\")",
             "#define ASK _ ## _has_include",
         ];
-        let others = [
-            ("auto t = __TI\\\nME__;", Bypass::TimeMacro),
-            ("char d[] = {\n# embed \"f\"\n};", Bypass::EmbeddedFile),
-        ];
+        let others = [("char d[] = {\n# embed \"f\"\n};", Bypass::EmbeddedFile)];
         for (text, reason) in computed.map(|text| (text, Bypass::ComputedLookup)).into_iter().chain(others) {
             assert_eq!(Lookups::of(text.as_bytes()).bypass, Some(reason), "{text}");
         }

@@ -6,15 +6,15 @@ use bstr::BString;
 
 use super::{Files, Snapshot};
 
-/// From one checkout to another.
+/// PrefixMaps paths from one checkout to another.
 #[derive(Clone, Copy)]
-pub struct Move<'a> {
+pub struct PrefixMap<'a> {
     pub from: &'a Path,
     pub to: &'a Path,
 }
 
-impl Move<'_> {
-    pub fn path(&self, path: &[u8]) -> BString {
+impl PrefixMap<'_> {
+    pub fn apply(&self, path: &[u8]) -> BString {
         let inside = path.strip_prefix(self.from.as_os_str().as_encoded_bytes());
         match inside.filter(|inside| matches!(inside, [] | [b'/', ..])) {
             Some(inside) => [self.to.as_os_str().as_encoded_bytes(), inside].concat().into(),
@@ -35,8 +35,9 @@ impl Snapshot {
     pub fn renew_stamps(&mut self, files: &Files) -> bool {
         let mut is_renewed = false;
         for file in &mut self.files {
-            if let Some(now) =
-                files.stamp(file.path()).filter(|now| *now != file.stamp && files.is_settled(now))
+            if let Some(now) = files.stamp(file.path())
+                && now != file.stamp
+                && files.clock.is_settled(file.path(), &now)
             {
                 (file.stamp, is_renewed) = (now, true);
             }
@@ -49,10 +50,11 @@ impl Snapshot {
 
     /// What the same compile would read in the other checkout. None if it reached the first one by its
     /// name, which it would do from the other too.
-    pub fn moved(&self, way: Move) -> Option<Self> {
+    pub fn moved(&self, map: PrefixMap) -> Option<Self> {
         let mut moved = self.clone();
-        moved.files.iter_mut().for_each(|file| file.path = way.path(&file.path));
-        moved.searched = self.searched.iter().map(|searched| searched.moved(way)).collect::<Option<_>>()?;
+        moved.files.iter_mut().for_each(|file| file.path = map.apply(&file.path));
+        moved.folders.iter_mut().for_each(|folder| folder.path = map.apply(&folder.path));
+        moved.searched = self.searched.iter().map(|searched| searched.moved(map)).collect::<Option<_>>()?;
         moved.forget_stamps();
         Some(moved)
     }

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
-use super::files::{Files, Memo};
-use super::portable::Move;
+use super::files::{Files, SettledPaths};
+use super::portable::PrefixMap;
 use crate::sys::disk::Stamp;
 use crate::text::path_of;
 
@@ -78,20 +78,20 @@ impl Searched {
                 let entry = path.join(path_of(names.list[at]));
                 files.stamp(&entry).is_none() && entry.is_symlink()
             };
-            let now = files.stamp(path).filter(|now| files.is_settled(now));
+            let now = files.stamp(path).filter(|now| files.clock.is_settled(path, now));
             folder.stamp =
                 now.filter(|_| now == folder.stamp || !names.candidates(path).into_iter().any(is_dangling));
         }
     }
 
-    pub fn moved(&self, way: Move) -> Option<Self> {
-        let own_name = way.from.file_name()?.as_encoded_bytes();
+    pub fn moved(&self, map: PrefixMap) -> Option<Self> {
+        let own_name = map.from.file_name()?.as_encoded_bytes();
         let leads_in = |folder: &Folder| {
-            way.from.parent() == Some(path_of(&folder.path))
+            map.from.parent() == Some(path_of(&folder.path))
                 && self.names.split_str("\0").any(|name| name == own_name)
         };
         let folders =
-            self.folders.iter().map(|folder| Folder { path: way.path(&folder.path), ..folder.clone() });
+            self.folders.iter().map(|folder| Folder { path: map.apply(&folder.path), ..folder.clone() });
         (!self.folders.iter().any(leads_in))
             .then(|| Self { names: self.names.clone(), folders: folders.collect() })
     }
@@ -121,8 +121,7 @@ impl Searched {
 }
 
 pub struct Search<'a> {
-    files: &'a Files,
-    ways: &'a Memo<PathBuf, bool>,
+    settled: SettledPaths<'a>,
     pub searched: Vec<Searched>,
     /// Each file that was there.
     pub found: Vec<(PathBuf, Stamp)>,
@@ -131,8 +130,8 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(files: &'a Files, ways: &'a Memo<PathBuf, bool>) -> Self {
-        Self { files, ways, searched: Vec::new(), found: Vec::new(), is_unsettled: false }
+    pub fn new(settled: SettledPaths<'a>) -> Self {
+        Self { settled, searched: Vec::new(), found: Vec::new(), is_unsettled: false }
     }
 
     /// Notes what each of `folders` has under each of `names`.
@@ -141,7 +140,7 @@ impl<'a> Search<'a> {
         let (absolute, relative): (Vec<&[u8]>, Vec<&[u8]>) = names.partition(|name| name.starts_with(b"/"));
         let folders: Vec<PathBuf> =
             folders.iter().map(|folder| Path::new(".").join(folder).components().collect()).collect();
-        self.is_unsettled |= folders.iter().any(|folder| !self.files.is_way_settled(folder, self.ways));
+        self.is_unsettled |= folders.iter().any(|folder| !self.settled.contains(folder));
         self.descend(folders, relative);
         self.descend(vec!["/".into()], absolute);
     }
@@ -165,7 +164,7 @@ impl<'a> Search<'a> {
     /// Adds each name that is a folder to `inner`.
     fn folder(&mut self, folder: &Path, names: &Names, inner: &mut [Vec<PathBuf>]) -> Folder {
         let own = Stamp::of(folder);
-        let mut stamp = own.filter(|stamp| self.files.is_settled(stamp));
+        let mut stamp = own.filter(|stamp| self.settled.clock.is_settled(folder, stamp));
         let mut present = Vec::new();
         for at in own.iter().flat_map(|_| names.candidates(folder)) {
             let path = folder.join(path_of(names.list[at]));
@@ -173,14 +172,13 @@ impl<'a> Search<'a> {
             let found = if entry.is_symlink() { Stamp::of(&path) } else { Some(Stamp::from(&entry)) };
             // What a link leads to can come and go with no change to this folder.
             stamp = stamp.filter(|_| found.is_some());
-            self.is_unsettled |=
-                (entry.is_symlink() || entry.is_dir()) && !self.files.is_way_settled(&path, self.ways);
+            self.is_unsettled |= (entry.is_symlink() || entry.is_dir()) && !self.settled.contains(&path);
             let Some(found) = found else { continue };
             present.push((at, found.is_folder));
             if found.is_folder {
                 inner[at].push(path);
             } else {
-                self.is_unsettled |= !self.files.is_settled(&found);
+                self.is_unsettled |= !self.settled.clock.is_settled(&path, &found);
                 self.found.push((path, found));
             }
         }

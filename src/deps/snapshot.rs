@@ -1,7 +1,8 @@
 //! The state of the disk that a result depends on: the files read, and the places where a file was
 //! looked for, since a new one there would be found first.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::Hash;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,13 +10,13 @@ use std::sync::Arc;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use super::files::{self, Files, Memo, Text};
+use super::files::{Files, Scanned, SettledPaths};
 use super::lookups::Lookups;
 use super::reads::Reads;
 use super::search::{Search, Searched};
 use crate::job::Bypass;
-use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
+use crate::sys::disk::{self, Stamp};
 use crate::text::path_of;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,14 +27,26 @@ pub struct Dependency {
     pub is_source: bool,
 }
 
+/// A folder of the header search path. Clang warns of one that is missing, and searches one only once under
+/// two names.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct SearchFolder {
+    pub path: BString,
+    /// None if it is missing.
+    inode: Option<u64>,
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub files: Vec<Dependency>,
+    pub(super) folders: Vec<SearchFolder>,
     pub(super) searched: Vec<Searched>,
     /// The names that macros test for with `__has_include`, wherever they come to be used.
     names_in_macros: Vec<BString>,
     /// A source or a macro option names a warning that a back end gives.
     pub steers_back_end: bool,
+    /// A source or a macro option names `__DATE__` or its kin.
+    pub names_time_macro: bool,
     /// The sources that may silence warnings by calling themselves system headers.
     pub system_headers: Vec<Digest>,
 }
@@ -43,9 +56,11 @@ pub enum Change {
     Edited(PathBuf),
     New(PathBuf),
     Gone(PathBuf),
+    /// It has become another name for a file that is read too, or has ceased to be one.
+    Relinked(PathBuf),
 }
 
-type Texts<'a> = Vec<(&'a Path, Arc<Text>)>;
+type Texts<'a> = Vec<(&'a Path, Arc<Scanned>)>;
 
 impl Dependency {
     pub fn path(&self) -> &Path {
@@ -56,11 +71,15 @@ impl Dependency {
 impl Snapshot {
     /// Holds as long as all of `parts` do.
     pub fn union<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
-        let files: HashSet<&Dependency> = parts.clone().flat_map(|part| &part.files).collect();
-        let searched: HashSet<&Searched> = parts.flat_map(|part| &part.searched).collect();
-        let (files, searched) =
-            (files.into_iter().cloned().collect(), searched.into_iter().cloned().collect());
-        Self { files, searched, ..Self::default() }
+        fn distinct<'a, T: Clone + Eq + Hash + 'a>(all: impl Iterator<Item = &'a T>) -> Vec<T> {
+            all.collect::<HashSet<&T>>().into_iter().cloned().collect()
+        }
+        Self {
+            files: distinct(parts.clone().flat_map(|part| &part.files)),
+            folders: distinct(parts.clone().flat_map(|part| &part.folders)),
+            searched: distinct(parts.flat_map(|part| &part.searched)),
+            ..Self::default()
+        }
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Dependency> {
@@ -75,10 +94,42 @@ impl Snapshot {
             Some(_) => Some(Change::Edited(file.path().into())),
             None => Some(Change::Gone(file.path().into())),
         };
-        self.files.iter().find_map(of_file).or_else(|| {
-            let (path, is_new) = self.searched.iter().find_map(|searched| searched.first_change(files))?;
+        let of_searched = |searched: &Searched| {
+            let (path, is_new) = searched.first_change(files)?;
             Some(if is_new { Change::New(path) } else { Change::Gone(path) })
-        })
+        };
+        let of_folder = |folder: &SearchFolder| {
+            let path = path_of(&folder.path);
+            match (folder.inode, folder_inode(files.stamp(path))) {
+                (Some(_), None) => Some(Change::Gone(path.into())),
+                (None, Some(_)) => Some(Change::New(path.into())),
+                _ => None,
+            }
+        };
+        (self.files.iter().find_map(of_file))
+            .or_else(|| self.searched.iter().find_map(of_searched))
+            .or_else(|| self.folders.iter().find_map(of_folder))
+            .or_else(|| self.first_relinked(files))
+    }
+
+    /// Clang knows files and folders by their inodes: it reads a `#pragma once` header once under two names, and
+    /// a copy of it again. So the names that shared an inode must be those that share one now.
+    fn first_relinked(&self, files: &Files) -> Option<Change> {
+        // Inodes of two file systems may be equal, so the content tells them apart.
+        let of_files = self.files.iter().map(|file| (file.path(), file.stamp.inode, Some(&file.digest)));
+        let of_folders =
+            self.folders.iter().filter_map(|folder| Some((path_of(&folder.path), folder.inode?, None)));
+        let mut all = of_files.chain(of_folders);
+        let inode_now = |path: &Path| files.stamp(path).map(|stamp| stamp.inode);
+        if all.clone().all(|(path, inode, _)| inode_now(path) == Some(inode)) {
+            return None;
+        }
+        let (mut first_then, mut first_now) = (HashMap::new(), HashMap::new());
+        let (path, ..) = all.find(|&(path, inode, digest)| {
+            *first_then.entry((inode, digest)).or_insert(path)
+                != *first_now.entry((inode_now(path), digest)).or_insert(path)
+        })?;
+        Some(Change::Relinked(path.into()))
     }
 
     /// Whether each file has the very stamp that it had, now and not only when first asked for.
@@ -88,7 +139,8 @@ impl Snapshot {
 
     /// Only the files that a compile read, which is not enough to tell what it would read next time.
     pub fn of_files(reads: &Reads, known: Option<&Snapshot>, files: &Files) -> Result<Self, Bypass> {
-        Self::with_lookups(reads, known, files, &Memo::default()).map(|(snapshot, _)| snapshot)
+        Self::with_lookups(reads, known, files, &mut SettledPaths::new(&files.clock))
+            .map(|(snapshot, _)| snapshot)
     }
 
     /// With what each new source, and last the options, look up, and beside which folder.
@@ -96,40 +148,44 @@ impl Snapshot {
         reads: &'r Reads,
         known: Option<&Snapshot>,
         files: &Files,
-        ways: &Memo<PathBuf, bool>,
+        paths: &mut SettledPaths,
     ) -> Result<(Self, Texts<'r>), Bypass> {
         let mut snapshot = known.cloned().unwrap_or_default();
         let mut seen: HashSet<&Path> =
             known.iter().flat_map(|known| &known.files).map(Dependency::path).collect();
-        let settled = |path: &Path| {
+        let mut settled = |path: &Path| {
             let stamp =
-                Stamp::of(path).filter(|stamp| files.is_settled(stamp) && files.is_way_settled(path, ways));
+                Stamp::of(path).filter(|stamp| files.clock.is_settled(path, stamp) && paths.contains(path));
             stamp.ok_or(Bypass::EditedMeanwhile)
         };
         let (here, mut texts) = (Path::new(""), Vec::new());
         for path in reads.sources.iter().filter(|path| seen.insert(path)) {
             let stamp = settled(path)?;
-            let text = files.text(path, stamp).ok_or(Bypass::HiddenInput)?;
+            let text = files.scan(path, stamp).ok_or(Bypass::HiddenInput)?;
             snapshot.add(path, stamp, text.digest, true);
             snapshot.system_headers.extend(text.lookups.is_system_header.then_some(text.digest));
             texts.push((path.parent().unwrap_or(here), text));
         }
         for path in reads.others.iter().filter(|path| seen.insert(path)) {
-            let (digest, stamp) = (files::digest(path).map_err(|_| Bypass::HiddenInput)?, settled(path)?);
+            let (digest, stamp) = (disk::digest(path).map_err(|_| Bypass::HiddenInput)?, settled(path)?);
             snapshot.add(path, stamp, digest, false);
         }
         texts.push((
             here,
-            Arc::new(Text { digest: Digest::default(), lookups: Lookups::of_options(&reads.cc1) }),
+            Arc::new(Scanned { digest: Digest::default(), lookups: Lookups::of_options(&reads.cc1) }),
         ));
         snapshot.steers_back_end |= texts.iter().any(|(_, text)| text.lookups.steers_back_end);
+        snapshot.names_time_macro |= texts.iter().any(|(_, text)| text.lookups.names_time_macro);
         Ok((snapshot, texts))
     }
 
     /// Records what a compile read, beyond what `known` (its precompiled header) holds.
     pub fn record(reads: &Reads, known: Option<&Snapshot>, files: &Files) -> Result<Self, Bypass> {
-        let (ways, here) = (&Memo::default(), Path::new(""));
-        let (mut snapshot, texts) = Self::with_lookups(reads, known, files, ways)?;
+        let (mut paths, here) = (SettledPaths::new(&files.clock), Path::new(""));
+        let (mut snapshot, texts) = Self::with_lookups(reads, known, files, &mut paths)?;
+        if reads.expanded_time.unwrap_or(snapshot.names_time_macro) {
+            return Err(Bypass::TimeMacro);
+        }
         let all = || texts.iter().map(|(beside, text)| (*beside, &text.lookups));
         all().try_for_each(|(_, lookups)| lookups.bypass.clone().map_or(Ok(()), Err))?;
 
@@ -154,7 +210,7 @@ impl Snapshot {
         let is_rewritten =
             |names: &[&[u8]], lookups: &Lookups| names.iter().any(|name| lookups.may_rewrite(name));
         let by_known = |file: &Dependency| {
-            files.text(file.path(), file.stamp).is_none_or(|text| is_rewritten(&in_macros, &text.lookups))
+            files.scan(file.path(), file.stamp).is_none_or(|text| is_rewritten(&in_macros, &text.lookups))
         };
         if !in_macros.is_empty() && known.is_some_and(|known| known.sources().any(by_known)) {
             return Err(Bypass::ComputedLookup);
@@ -165,7 +221,7 @@ impl Snapshot {
         }
         let includers: Vec<&Path> = quoted.keys().copied().collect();
         let folders: Vec<&Path> = reads.folders.iter().map(|folder| &**folder).collect();
-        let mut search = Search::new(files, ways);
+        let mut search = Search::new(paths);
         search.look(&includers, in_macros.iter().copied());
         names.extend(&in_macros);
         snapshot.names_in_macros = in_macros.into_iter().map(BString::from).collect();
@@ -188,11 +244,16 @@ impl Snapshot {
                 snapshot.add(
                     path,
                     *stamp,
-                    files.text(path, *stamp).ok_or(Bypass::EditedMeanwhile)?.digest,
+                    files.scan(path, *stamp).ok_or(Bypass::EditedMeanwhile)?.digest,
                     false,
                 );
             }
         }
+        let with_inode = |folder: &&Path| SearchFolder {
+            path: folder.as_os_str().as_bytes().into(),
+            inode: folder_inode(Stamp::of(folder)),
+        };
+        snapshot.folders = folders.iter().map(with_inode).collect();
         search.look(&[here], reads.probed.iter().map(|path| path.as_os_str().as_bytes()));
         if search.is_unsettled {
             return Err(Bypass::EditedMeanwhile);
@@ -204,6 +265,10 @@ impl Snapshot {
     fn add(&mut self, path: &Path, stamp: Stamp, digest: Digest, is_source: bool) {
         self.files.push(Dependency { path: path.as_os_str().as_bytes().into(), stamp, digest, is_source });
     }
+}
+
+fn folder_inode(stamp: Option<Stamp>) -> Option<u64> {
+    stamp.filter(|stamp| stamp.is_folder).map(|stamp| stamp.inode)
 }
 
 /// Each name by which one of `sources` could have been found in one of `folders`.

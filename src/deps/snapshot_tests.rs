@@ -32,7 +32,7 @@ impl Disk {
 
 fn started() -> Files {
     let files = Files::new();
-    files.wait_for_tick();
+    files.clock.wait_for_tick();
     files
 }
 
@@ -139,4 +139,58 @@ fn a_link_that_gets_its_target_between_the_check_and_the_renewal_is_noticed_next
     disk.write("far/v.h", "");
     assert!(snapshot.renew_stamps(&files));
     assert_eq!(snapshot.first_change(&Files::new()), Some(Change::New(disk.path("early/v.h"))));
+}
+
+#[test]
+fn a_link_that_becomes_a_copy_is_a_change_and_so_is_the_reverse() {
+    let disk = Disk::new(&[("p.h", "#pragma once"), ("q.h", "#pragma once")]);
+    let makers: [fn(PathBuf, PathBuf); 3] = [
+        |from, to| _ = fs::copy(from, to),
+        |from, to| _ = symlink(from, to),
+        |from, to| _ = fs::hard_link(from, to),
+    ];
+    let remake = |kind: usize| {
+        fs::remove_file(disk.path("q.h")).unwrap();
+        makers[kind](disk.path("p.h"), disk.path("q.h"));
+    };
+    for (before, after) in [(0, 0), (0, 1), (0, 2), (1, 0), (2, 0), (1, 2)] {
+        remake(before);
+        let mut snapshot = record(&disk.reads(&[], &[], &["p.h", "q.h"]));
+        snapshot.forget_stamps();
+        remake(after);
+        let change = ((before == 0) != (after == 0)).then(|| Change::Relinked(disk.path("q.h")));
+        assert_eq!(snapshot.first_change(&Files::new()), change, "{before} {after}");
+    }
+}
+
+#[test]
+fn a_search_folder_that_comes_goes_or_becomes_another_is_a_change() {
+    let changes: [(fn(&Disk), bool); 4] = [
+        (|disk| disk.write("one/unused.h", ""), false),
+        (|disk| fs::remove_dir(disk.path("one")).unwrap(), true),
+        (|disk| fs::create_dir(disk.path("missing")).unwrap(), true),
+        (|disk| fs::remove_dir(disk.path("one")).and(symlink("two", disk.path("one"))).unwrap(), true),
+    ];
+    for (change, is_seen) in changes {
+        let disk = Disk::new(&[("a.hip", ""), ("two/other.h", "")]);
+        fs::create_dir(disk.path("one")).unwrap();
+        let snapshot = record(&disk.reads(&[], &["one", "two", "missing"], &["a.hip"]));
+        change(&disk);
+        assert_eq!(snapshot.first_change(&Files::new()).is_some(), is_seen);
+    }
+}
+
+#[test]
+fn a_time_macro_counts_if_clang_expanded_it_and_by_its_name_only_where_that_is_unknown() {
+    let disk = Disk::new(&[("named.h", "#define BUILT __DATE__"), ("plain.h", "")]);
+    let cases = [
+        ("named.h", Some(false), false),
+        ("plain.h", Some(true), true),
+        ("named.h", None, true),
+        ("plain.h", None, false),
+    ];
+    for (name, expanded_time, is_refused) in cases {
+        let reads = Reads { expanded_time, ..disk.reads(&[], &[], &[name]) };
+        assert_eq!(Snapshot::record(&reads, None, &started()).err(), is_refused.then_some(Bypass::TimeMacro));
+    }
 }

@@ -84,6 +84,24 @@ pub fn split(text: &[u8]) -> Vec<Diagnostic<'_>> {
     pieces.filter(|piece| !piece.text.is_empty()).collect()
 }
 
+/// The messages as clang gives them for the same files in the folder `to`. None if they name the folder `from`
+/// anywhere but in the place that a line starts with, where it might have been the source's own text.
+pub fn with_moved_places(messages: &[u8], from: &[u8], to: &[u8]) -> Option<Vec<u8>> {
+    let mut moved = Vec::new();
+    for line in messages.lines_with_terminator() {
+        let Some((before, after)) = line.split_once_str(from) else {
+            moved.extend(line);
+            continue;
+        };
+        let is_place = [&b""[..], STACK_LINE].contains(&&*without_colour(before)) && after.starts_with(b"/");
+        if !is_place || after.contains_str(from) {
+            return None;
+        }
+        moved.extend([before, to, after].concat());
+    }
+    Some(moved)
+}
+
 /// Whether the line is clang's warning that an option or an input went unused.
 pub fn is_unused_option(line: &[u8]) -> bool {
     let plain = without_colour(line);
@@ -106,6 +124,19 @@ mod tests {
             assert_eq!(pieces.iter().flat_map(|piece| piece.text).copied().collect::<Vec<u8>>(), text);
             Ok(pieces.len().to_string())
         });
+    }
+
+    #[test]
+    fn only_places_move_to_another_checkout() {
+        let moved = |text: &str| with_moved_places(text.as_bytes(), b"/one", b"/two");
+        let usual =
+            "In file included from /one/k.hip:1:\n\x1b[1m/one/w.h:2:9: warning: old\n/usr/a.h:1:1: note: x\n";
+        assert_eq!(moved(usual), Some(usual.replace("/one", "/two").into()));
+        for other in
+            ["/one/w.h:1:1: warning: see /one/docs", "    1 | // /one/w.h:1", "/ones/w.h:1:1: warning: x"]
+        {
+            assert_eq!(moved(other), None, "{other}");
+        }
     }
 
     #[test]

@@ -30,14 +30,12 @@ pub struct Finished {
     pub exit: Exit,
     pub started: SystemTime,
     pub time: Duration,
-    /// Its watch ended it.
-    pub was_stopped: bool,
 }
 
 impl Finished {
     /// Work that began at `started` and has just ended.
     pub fn since(started: SystemTime, exit: Exit) -> Self {
-        Self { exit, started, time: started.elapsed().unwrap_or_default(), was_stopped: false }
+        Self { exit, started, time: started.elapsed().unwrap_or_default() }
     }
 
     pub fn succeeded(&self) -> bool {
@@ -51,11 +49,11 @@ impl Backend<Process<'_>> for Local {
 
     fn run(&self, job: Process) -> Result<Finished> {
         let started = SystemTime::now();
-        let (exit, was_stopped) = match job.watch {
-            Some(Watch { folder, stop }) => job.launch.run_watching(&folder, stop)?,
-            None => (job.launch.run()?, false),
+        let exit = match job.watch {
+            Some(Watch { folder, stop }) => job.launch.run_watching(&folder, stop)?.0,
+            None => job.launch.run()?,
         };
-        Ok(Finished { was_stopped, ..Finished::since(started, exit) })
+        Ok(Finished::since(started, exit))
     }
 
     fn memory(job: &Process) -> u64 {

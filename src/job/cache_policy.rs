@@ -61,7 +61,6 @@ pub struct Reuse {
     pub driver_search: DriverSearch,
     pub location: Location,
     pub uses_own_cpu: bool,
-    pub loads_plugin: bool,
     /// A compile with a precompiled header would define these anew, undoing what headers made of them.
     pub flags_without_macros: Vec<OsString>,
     /// Whether its options let it show its IR, and leave its output to follow from that and them.

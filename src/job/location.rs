@@ -18,13 +18,6 @@ pub struct Location {
     pub portable_words: Vec<(OsString, OsString)>,
     /// Whether clang opens files by the checkout's absolute path.
     pub opens_by_checkout: bool,
-    pub has_debug_info: bool,
-    /// Whether options keep the checkout's path out of debug information, and out of `__FILE__`.
-    pub maps_debug_paths: bool,
-    pub maps_macro_paths: bool,
-    /// Whether the output holds the current folder, and whether no option could change that.
-    pub records_folder: bool,
-    pub always_records_folder: bool,
     /// Whether the compile gets a unit id that another checkout's would not.
     pub is_in_unit_id: bool,
 }
@@ -49,7 +42,6 @@ impl Location {
         if opens_by_checkout {
             add(&input.path.clone().into());
         }
-        let mut maps = Vec::new();
         for opt in options.iter() {
             let opens = matches!(
                 opt.id,
@@ -66,29 +58,11 @@ impl Location {
                 opens_by_checkout |= opens;
                 opt.words.last().and_then(&mut add);
             }
-            maps.extend(old.filter(|old| is_inside(old)).map(|old| (opt.id, old)));
         }
-        let covers = |kind: Id, path: &Path| {
-            maps.iter().any(|(id, old)| [kind, Id::FilePrefixMap].contains(id) && path.starts_with(old))
-        };
-        let has_debug_info = options.has(Id::Debug) || options.has(Id::SplitDwarf);
-        let names_folder = options.last_of(&[Id::DebugCompilationDir, Id::FileCompilationDir]).is_some();
-        let always_records_folder = options.any_word(|word| {
-            word.starts_with("-f")
-                && ["coverage", "absolute-paths", "-fprofile-", "unique-internal"]
-                    .iter()
-                    .any(|part| word.contains(part))
-        });
         Self {
             current_folder: current.to_owned(),
             portable_words: portable_words.into_iter().collect(),
             opens_by_checkout,
-            has_debug_info,
-            maps_debug_paths: covers(Id::DebugPrefixMap, &checkout),
-            maps_macro_paths: covers(Id::MacroPrefixMap, &checkout),
-            records_folder: always_records_folder
-                || has_debug_info && !names_folder && !covers(Id::DebugPrefixMap, current),
-            always_records_folder,
             is_in_unit_id: false,
             checkout,
         }
@@ -97,11 +71,6 @@ impl Location {
     pub fn portable<'a>(&'a self, word: &'a OsString) -> &'a OsString {
         let at = self.portable_words.binary_search_by_key(&word, |(own, _)| own);
         at.map_or(word, |at| &self.portable_words[at].1)
-    }
-
-    /// The way from the checkout to the current folder, which mapped debug information holds.
-    pub fn way_to_current_folder(&self) -> Option<PathBuf> {
-        self.has_debug_info.then(|| relative_to(&self.current_folder, &self.checkout))
     }
 }
 

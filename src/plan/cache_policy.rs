@@ -76,7 +76,6 @@ pub fn of_compile(
         driver_search: driver_search(options, on_device),
         location: Location::of(&request.current_folder, request.base_folder.as_deref(), input, options),
         uses_own_cpu: options.any_word(|word| word.contains("=native")),
-        loads_plugin: false,
         follows_from_ir,
         follows_from_tokens,
         headers: against_header_reuse.map_or_else(|| Ok(header_setting(options, &flags_without_macros)), Err),

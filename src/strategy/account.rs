@@ -36,10 +36,6 @@ pub enum Served {
 }
 
 impl Served {
-    pub fn is_hit(self) -> bool {
-        matches!(self, Self::Hit | Self::SharedHit)
-    }
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Ran => "ran",
@@ -127,7 +123,7 @@ impl<'a> Run<'a> {
 
     pub fn bypass(&self, reason: Bypass) {
         let option = if let Bypass::UnknownOption(word) = &reason {
-            format!(" ({})", word.display())
+            format!(" ({})", super::key::without_value(word))
         } else {
             String::new()
         };

@@ -4,42 +4,46 @@
 //! The real compile is watched, and ended if its IR is known. Compiling the IR in a job of its own
 //! would change the code under some options, and lose the places of warnings.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
 use super::account::Served;
-use super::clang::FrontEnd;
-use super::compile::{Code, Compiled, Unit};
+use super::clang::{FIRST_TO_DUMP_USE_LISTS, FrontEnd};
+use super::compile::{Compiled, Unit};
 use super::headers::Reused;
 use super::key::stable_words;
 use super::verify::Shortcut;
-use crate::cache::{ActionKey, ActionResult, Kind, Listed};
+use crate::cache::{ActionKey, ActionResult, Kind, Listed, outputs};
 use crate::deps::Snapshot;
 use crate::diagnostics::{BACK_END_GROUPS, BackEndMessages};
 use crate::exec::Finished;
-use crate::formats::llvm::ir::Ir;
+use crate::formats::llvm::ir::IrSummary;
 use crate::formats::text::preprocessed;
 use crate::job::Side;
+use crate::sys::disk::Input;
 use crate::sys::disk::entry::{Digest, digest_of};
 use crate::text::path_of;
+use crate::toolchain::Cc1;
 
-/// A skip costs a run of the preprocessor, for the depfile that the ended compile never writes.
-const WORTH_SKIPPING: Duration = Duration::from_millis(300);
+/// The run of the preprocessor that ends a skip takes about this long.
+const PREPROCESS_TIME: Duration = Duration::from_millis(300);
 
-/// All but the IR's parts that an earlier back end's result depends on.
+/// All but the IR's text that an earlier back end's result depends on.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Conditions {
-    exact: Digest,
-    order_of_roots: Digest,
-    /// Of the IR's source positions, if the output holds them.
-    places: Option<Digest>,
+    /// Set if the output holds the places of `asm` statements.
+    srcloc_hash: Option<Digest>,
+    /// Set if the output may hold the current folder.
+    folder: Option<BString>,
     /// Whether the IR came of a precompiled header.
     reused_headers: bool,
-    /// Of the files that are no sources, and of what decides which warnings show.
+    /// Of the files that are no sources, and of what decides which warnings show, and where.
     context: Digest,
     messages: BackEndMessages,
 }
@@ -47,7 +51,7 @@ pub struct Conditions {
 type Entry = (Conditions, ActionResult);
 
 impl Listed for Entry {
-    /// They differ in order, in pragmas or in their messages.
+    /// They differ in their pragmas, or in their messages.
     const MOST: usize = 4;
 
     fn contents(&self) -> Vec<Digest> {
@@ -67,12 +71,32 @@ pub struct Known {
     entries: Vec<(Conditions, ActionResult, Vec<u8>)>,
 }
 
-fn read_source(name: &[u8]) -> Option<Vec<u8>> {
-    path_of(name).is_file().then(|| fs::read(path_of(name)).ok())?
+/// Hashes the files that `messages` name: their content, what the preprocessor made of them, and where they
+/// were included from. None if one is no source of the unit, as after `#line`.
+fn hash_named_files(messages: &BackEndMessages, snapshot: &Snapshot, unit: &[u8]) -> Option<Digest> {
+    let (named, mut hasher) = (messages.files(), blake3::Hasher::new());
+    let without_dot = |name: &'_ [u8]| Path::new(".").join(path_of(name));
+    let wanted: BTreeSet<_> = named.iter().map(|name| without_dot(name)).collect();
+    let found = snapshot.sources().filter(|file| wanted.contains(&Path::new(".").join(file.path())));
+    let digests: std::collections::BTreeMap<_, _> =
+        found.map(|file| (Path::new(".").join(file.path()), file.digest)).collect();
+    digests.values().for_each(|digest| _ = hasher.update(digest));
+    let (mut is_inside, mut entered) = (false, BTreeSet::new());
+    for line in unit.lines_with_terminator().filter(|_| !named.is_empty()) {
+        let was_inside = is_inside;
+        if let Some(file) = preprocessed::marked_file(line) {
+            is_inside = named.contains(file.as_bstr());
+            entered.extend(is_inside.then_some(file));
+        }
+        if was_inside || is_inside {
+            hasher.update(line);
+        }
+    }
+    (digests.len() == wanted.len() && entered.len() == named.len()).then(|| hasher.finalize().into())
 }
 
-/// `unit` is the preprocessed source, which is needed only if the snapshot steers a back end.
-fn context(snapshot: &Snapshot, unit: &[u8]) -> Digest {
+/// `unit` is the preprocessed source, which is needed only if there are messages or the snapshot steers a back end.
+fn context(snapshot: &Snapshot, messages: &BackEndMessages, unit: &[u8]) -> Option<Digest> {
     let others =
         snapshot.files.iter().filter(|file| !file.is_source && !file.stamp.is_folder).map(|file| file.digest);
     let mut digests: Vec<Digest> = others.chain(snapshot.system_headers.iter().copied()).collect();
@@ -101,15 +125,16 @@ fn context(snapshot: &Snapshot, unit: &[u8]) -> Digest {
         }
         since = since.filter(|&since| depth >= since);
     }
-    digest_of(&(digests, steered.finalize().as_bytes()))
+    Some(digest_of(&(digests, steered.finalize().as_bytes(), hash_named_files(messages, snapshot, unit)?)))
 }
 
 impl Unit<'_> {
     /// None where the back end depends on more than can be seen.
-    fn back_end_key(&self, ir: &Ir) -> Option<ActionKey> {
+    fn back_end_key(&self, ir: &IrSummary) -> Option<ActionKey> {
         let (clang, location) = (&self.clang, &self.clang.reuse.location);
-        (!clang.reuse.loads_plugin && !ir.includes_files && self.trusts(Shortcut::KnownBackEnd))
-            .then_some(())?;
+        if ir.includes_files || !self.trusts(Shortcut::KnownBackEnd) {
+            return None;
+        }
         let action = stable_words(&clang.task, &clang.compile.action)?;
         let words: Vec<_> = clang
             .reuse
@@ -118,16 +143,15 @@ impl Unit<'_> {
             .chain(&action)
             .map(|word| location.portable(word))
             .collect();
-        // The assembler puts the folder into the debug information of inline assembly.
-        let folder = location.records_folder.then_some(location.current_folder.as_os_str());
-        Some(ActionKey::new(
-            Kind::BackEnd,
-            &(&self.inputs.compiler, words, folder, if ir.has_debug_info { ir.exact } else { ir.unordered }),
-        ))
+        Some(ActionKey::new(Kind::BackEnd, &(&self.inputs.compiler, words, ir.text_hash)))
+    }
+
+    fn current_folder(&self) -> BString {
+        self.clang.reuse.location.current_folder.as_os_str().as_encoded_bytes().into()
     }
 
     pub fn known_back_end(&self, front_end: &FrontEnd, headers: Option<&Reused>) -> Option<Known> {
-        let ir = &front_end.ir;
+        let ir = &front_end.summary;
         let key = self.back_end_key(ir)?;
         let said = headers
             .map_or(Some(front_end.said.clone()), |headers| headers.restore_messages(&front_end.said))?;
@@ -142,14 +166,13 @@ impl Unit<'_> {
             Side::Host => is_hip.then_some("host"),
         };
         let serves = |(conditions, result): Entry| {
-            // Order may differ only as it does between a compile with precompiled headers and one without.
-            let is_reordered = conditions.reused_headers != headers.is_some()
-                && conditions.order_of_roots == ir.order_of_roots
-                && self.against_header_reuse().is_none();
-            ((conditions.exact == ir.exact || is_reordered)
-                && conditions.places.is_none_or(|places| places == ir.places))
-            .then_some(())?;
-            let said = conditions.messages.after(&said, side, read_source)?;
+            if conditions.reused_headers && self.against_header_reuse().is_some()
+                || conditions.srcloc_hash.is_some_and(|hash| hash != ir.srcloc_hash)
+                || conditions.folder.as_ref().is_some_and(|folder| *folder != self.current_folder())
+            {
+                return None;
+            }
+            let said = conditions.messages.after(&said, side)?;
             Some((conditions, result, said))
         };
         let among = |entries: Vec<Entry>| {
@@ -168,7 +191,7 @@ impl Unit<'_> {
     ) -> Result<Option<Compiled>> {
         let (clang, run) = (&self.clang, &self.clang.run);
         // What is left is short, so longer jobs go first and this one fills a gap at the end.
-        run.node.acquire_slot(WORTH_SKIPPING).await;
+        run.node.acquire_slot(PREPROCESS_TIME).await;
         let Some(unit) = clang.preprocess(clang.lists_system_headers(), Vec::new()).await? else {
             return Ok(None);
         };
@@ -179,8 +202,10 @@ impl Unit<'_> {
         else {
             return Ok(None);
         };
-        let context = context(&read, &unit.open()?);
-        let mut serving = known.entries.iter().filter(|(conditions, ..)| conditions.context == context);
+        let text = unit.open()?;
+        let mut serving = known.entries.iter().filter(|(conditions, ..)| {
+            context(&read, &conditions.messages, &text) == Some(conditions.context)
+        });
         let Some((conditions, result, said)) =
             serving.find(|(_, result, _)| self.cache.restore_outputs(&result.outputs, &clang.task).is_some())
         else {
@@ -190,50 +215,62 @@ impl Unit<'_> {
         let spent = run.story().own.map_or(front_end.repeated, |own| own.time);
         run.serve(Served::StoppedEarly, result.time.saturating_sub(spent));
         run.note("its IR is as before, so the back end was skipped");
-        let code = self.code(Some(front_end), headers.is_some() || conditions.exact != front_end.ir.exact);
-        let code = Code { exact: Some(conditions.exact), ..code };
-        Ok(Some(Compiled::new(snapshot, code, result.time)))
+        let code = self.code(Some(front_end), headers.is_some() || conditions.reused_headers);
+        Ok(Some(Compiled::new(snapshot, Some(&unit.reads.cc1), code, result.time)))
     }
 
     /// None if the back end that has just run is not worth keeping, or its messages cannot be.
     pub async fn learn_back_end(
         &self,
         read: &Snapshot,
+        cc1: &Cc1,
         front_end: &FrontEnd,
         finished: &Finished,
         headers: Option<&Reused>,
     ) -> Result<Option<Learnt>> {
-        let ir = &front_end.ir;
+        let ir = &front_end.summary;
         let time = (finished.started + finished.time)
             .duration_since(front_end.ended.max(finished.started))
             .unwrap_or_default();
         // On a crowded machine, most of that was spent waiting for a core.
         let time = time.saturating_sub(front_end.repeated);
         let cpu_time = time.mul_f64(finished.exit.cpu_time.div_duration_f64(finished.time).min(1.0));
-        let Some(key) = (cpu_time >= WORTH_SKIPPING).then(|| self.back_end_key(ir)).flatten() else {
+        let Some(key) =
+            (cpu_time >= self.cache.settings.least_back_end_time).then(|| self.back_end_key(ir)).flatten()
+        else {
             return Ok(None);
         };
         let early =
             headers.map_or(Some(front_end.said.clone()), |headers| headers.restore_messages(&front_end.said));
         let said = fs::read(self.clang.task.stderr())?;
-        let Some(messages) = early.and_then(|early| BackEndMessages::of(&said, early.len(), read_source))
-        else {
+        let Some(messages) = early.and_then(|early| BackEndMessages::of(&said, &early)) else {
             return Ok(None);
         };
-        let context = match read.steers_back_end {
-            false => context(read, b""),
-            true if !self.clang.reuse.follows_from_tokens => return Ok(None),
+        let holds = |text: &[u8]| {
+            outputs(&self.clang.task)
+                .any(|path| !Input::open(path).is_ok_and(|output| output.count(text) == 0))
+        };
+        // The clones of a function are numbered by the order of its uses, which this clang's IR did not show.
+        let hides_use_lists = self.clang.shows_ir_for_free()
+            && self.clang.run.build.toolchain.facts.major < FIRST_TO_DUMP_USE_LISTS;
+        if hides_use_lists && holds(b".specialized.") {
+            return Ok(None);
+        }
+        let holds_folder = holds(&self.current_folder());
+        let has_messages = !messages.files().is_empty();
+        let context = match read.steers_back_end || has_messages {
+            false => context(read, &messages, b""),
+            true if !self.clang.reuse.follows_from_tokens => None,
             true => match self.clang.preprocess(true, Vec::new()).await? {
-                Some(unit) if read.is_untouched() => context(read, &unit.open()?),
-                _ => return Ok(None),
+                Some(unit) if read.is_untouched() => context(read, &messages, &unit.open()?),
+                _ => None,
             },
         };
-        let (places, reused_headers) = ((!self.is_output_elf()).then_some(ir.places), headers.is_some());
+        let Some(context) = context else { return Ok(None) };
         let conditions = Conditions {
-            exact: ir.exact,
-            order_of_roots: ir.order_of_roots,
-            places,
-            reused_headers,
+            srcloc_hash: (!self.is_output_elf()).then_some(ir.srcloc_hash),
+            folder: (cc1.records_folder() || holds_folder).then(|| self.current_folder()),
+            reused_headers: headers.is_some(),
             context,
             messages,
         };
@@ -258,7 +295,7 @@ mod tests {
     fn only_text_under_a_back_ends_pragma_counts() {
         let unit = "before\n#pragma clang diagnostic push\n#pragma clang diagnostic ignored \"-Wpass-failed\"\n\
                     #pragma GCC diagnostic push\n#pragma GCC diagnostic pop\ninside\n#pragma clang diagnostic pop\nafter\n";
-        let digest = |text: &str| context(&Snapshot::default(), text.as_bytes());
+        let digest = |text: &str| context(&Snapshot::default(), &BackEndMessages::default(), text.as_bytes());
         for (old, new, counts) in
             [("before", "", false), ("after", "", false), ("inside", "", true), ("ignored", "error", true)]
         {

@@ -14,7 +14,7 @@ use super::twins;
 use crate::deps::{Reads, Reports, Snapshot};
 use crate::diagnostics::{self, Kind};
 use crate::exec::Watch;
-use crate::formats::llvm::ir::Ir;
+use crate::formats::llvm::ir::{Ir, IrSummary};
 use crate::job::{Action, Arg, Bypass, Command, Compile, Reuse, args, for_front_end};
 use crate::run::Task;
 use crate::sys::disk::Input;
@@ -22,6 +22,9 @@ use crate::sys::disk::Input;
 /// The first that can write its IR to a file while it goes on compiling. Clang 19 takes the same
 /// options, and prints it among its messages.
 const FIRST_WITH_IR_DUMP: u32 = 21;
+
+/// The first that can print the order of each value's uses with it.
+pub const FIRST_TO_DUMP_USE_LISTS: u32 = 22;
 
 #[derive(Clone)]
 pub struct Clang<'a> {
@@ -43,6 +46,9 @@ pub struct Preprocessed {
 /// What a compile's front end gave.
 pub struct FrontEnd {
     pub ir: Ir,
+    pub summary: IrSummary,
+    /// The IR's text, which stays until the line's jobs end.
+    pub ir_file: PathBuf,
     pub said: Vec<u8>,
     pub ended: SystemTime,
     /// How long it took in a job of its own, which the compile then repeats.
@@ -68,18 +74,20 @@ impl Preprocessed {
     }
 }
 
+impl FrontEnd {
+    fn read(file: &Path, said: Vec<u8>, isa_versions: &[u32]) -> Option<Self> {
+        let ended = SystemTime::now();
+        let open = || File::open(file).map(|file| BufReader::with_capacity(64 << 10, file));
+        let summary = open().and_then(IrSummary::read).ok()?;
+        let ir = open().and_then(|text| Ir::read(text, isa_versions)).ok()?;
+        Some(Self { ir, summary, ir_file: file.to_owned(), said, ended, repeated: Duration::ZERO })
+    }
+}
+
 impl Drop for Preprocessed {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.text);
     }
-}
-
-/// Reads the file, and removes it.
-pub fn take_ir(file: &Path, isa_versions: &[u32]) -> Option<Ir> {
-    let ir =
-        File::open(file).and_then(|file| Ir::read(BufReader::with_capacity(64 << 10, file), isa_versions));
-    let _ = fs::remove_file(file);
-    ir.ok()
 }
 
 impl<'a> Clang<'a> {
@@ -116,21 +124,27 @@ impl<'a> Clang<'a> {
         depfile: PathBuf,
         lists_system_headers: bool,
     ) -> (Job<'a>, Reports) {
-        let reports = Reports { stem: self.run.new_file("read"), depfile, lists_system_headers };
+        let reports =
+            Reports::new(self.run.new_file("read"), depfile, lists_system_headers, self.run.build.env);
         let mut job = self.job(purpose, [args, args!["-fcolor-diagnostics"], reports.args()].concat());
-        job.process.launch.variables.extend(reports.variables(self.reuse));
+        job.process.launch.variables.extend(reports.variables());
         (job, reports)
     }
 
     pub fn reads(&self, ran: &Ran, reports: &Reports) -> Option<Reads> {
-        let (build, libraries) = (self.run.build, &self.run.build.toolchain.facts.clang_files);
-        let of_toolchain = |path: &Path| libraries.iter().any(|(own, _)| own == path);
-        ran.succeeded()
-            .then(|| reports.read(self.reuse, &build.env.folders("HIP_DEVICE_LIB_PATH"), of_toolchain))?
+        if !ran.succeeded() {
+            return None;
+        }
+        reports.read(self.reuse, &self.run.build.env.folders("HIP_DEVICE_LIB_PATH"))
     }
 
     pub fn snapshot(&self, reads: &Reads, known: Option<&Snapshot>) -> Result<Snapshot, Bypass> {
-        Snapshot::record(reads, known, &self.run.build.files)
+        let build = self.run.build;
+        let snapshot = Snapshot::record(reads, known, &build.files)?;
+        if snapshot.names_time_macro && !build.toolchain.reads_zone_for_time_macros(build.env) {
+            return Err(Bypass::TimeMacro);
+        }
+        Ok(snapshot)
     }
 
     /// A unit whose dependencies cannot all be known, and so has no `snapshot`, still has the files that it read.
@@ -199,11 +213,14 @@ impl<'a> Clang<'a> {
         let (mut args, folder) =
             ([flags.clone(), self.compile.action.clone()].concat(), self.run.new_file("ir"));
         if self.shows_ir_for_free() {
-            let options = [
+            let mut options = vec![
                 "-print-before-pass-number=1".into(),
                 "-print-module-scope".into(),
                 crate::text::concat_os!("-ir-dump-directory=", folder),
             ];
+            if self.run.build.toolchain.facts.major >= FIRST_TO_DUMP_USE_LISTS {
+                options.push("-preserve-ll-uselistorder".into());
+            }
             args.extend(for_front_end(
                 options.iter().flat_map(|option: &OsString| args!["-mllvm", option]).collect(),
             ));
@@ -213,9 +230,10 @@ impl<'a> Clang<'a> {
         if self.shows_ir_for_free() {
             let (seen, stderr) = (seen.clone(), job.process.launch.stderr.clone());
             let look = move |file: &Path| {
-                let (said, ended) = (fs::read(stderr).unwrap_or_default(), SystemTime::now());
-                let Some(ir) = take_ir(file, &versions) else { return false };
-                let front_end = Arc::new(FrontEnd { ir, said, ended, repeated: Duration::ZERO });
+                let said = fs::read(stderr).unwrap_or_default();
+                let Some(front_end) = FrontEnd::read(file, said, &versions).map(Arc::new) else {
+                    return false;
+                };
                 seen.get_or_init(|| (front_end.clone(), stop(&front_end))).1.is_some()
             };
             job.process.watch = Some(Watch { folder, stop: Box::new(look) });
@@ -230,7 +248,7 @@ impl<'a> Clang<'a> {
         }
         let ran = self.run.one(job).await?;
         Ok(match seen.get().cloned() {
-            Some((front_end, Some(why))) if ran.finished.was_stopped => Attempt::Stopped { why, front_end },
+            Some((front_end, Some(why))) => Attempt::Stopped { why, front_end },
             seen => Attempt::Finished {
                 reads: self.reads(&ran, &reports).map(Box::new),
                 ran,
@@ -241,13 +259,13 @@ impl<'a> Clang<'a> {
 
     async fn front_end(&self, flags: Vec<Arg>, isa_versions: &[u32]) -> Result<Option<FrontEnd>> {
         let file = self.run.new_file("ll");
-        let only_ir = for_front_end(args!["-emit-llvm", "-disable-llvm-passes"]);
+        let only_ir = for_front_end(args!["-emit-llvm", "-emit-llvm-uselists", "-disable-llvm-passes"]);
         let args = [flags, self.action_into(&file), only_ir, args!["-fcolor-diagnostics"]].concat();
         let ran = self.run.one(self.job(Purpose::FrontEnd, args)).await?;
         let said = ran.said();
         let uncounted = diagnostics::split(&said).into_iter().filter(|one| one.kind != Kind::Count);
         let said = uncounted.flat_map(|one| one.text).copied().collect();
-        let ir = ran.succeeded().then(|| take_ir(&file, isa_versions)).flatten();
-        Ok(ir.map(|ir| FrontEnd { ir, said, ended: SystemTime::now(), repeated: ran.finished.time }))
+        let front_end = FrontEnd::read(&file, said, isa_versions).filter(|_| ran.succeeded());
+        Ok(front_end.map(|front_end| FrontEnd { repeated: ran.finished.time, ..front_end }))
     }
 }

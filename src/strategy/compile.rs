@@ -17,9 +17,9 @@ use crate::cache::{Cache, Store};
 use crate::deps::Snapshot;
 use crate::diagnostics::without_colour;
 use crate::job::{Bypass, Compile, Side};
-use crate::sys::disk::entry::Digest;
 use crate::sys::disk::{has_text, rewrite_lines};
 use crate::sys::process::Exit;
+use crate::toolchain::Cc1;
 use crate::trace::CauseKind;
 
 /// A compile that the cache can help.
@@ -36,13 +36,8 @@ pub struct Unit<'a> {
 pub struct Code {
     /// The order of its parts may then differ from a plain compile's.
     pub reused_headers: bool,
-    /// The digests of its IR as it is, and whatever the order.
-    pub exact: Option<Digest>,
-    pub unordered: Option<Digest>,
     /// The ISA versions of the twin GPUs that would get the same code.
     pub same_for_versions: Vec<u32>,
-    /// Neither its IR nor its format holds the checkout's path.
-    pub is_free_of_checkout: bool,
 }
 
 /// A compile whose files are in place.
@@ -50,6 +45,8 @@ pub struct Compiled {
     pub exit: Exit,
     pub snapshot: Result<Snapshot, Bypass>,
     pub code: Code,
+    /// The front end's line, if one ran here.
+    pub cc1: Option<Cc1>,
     /// What it takes with no result in the cache.
     pub time: Duration,
     pub back_end: Option<Learnt>,
@@ -57,8 +54,16 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub fn new(snapshot: Result<Snapshot, Bypass>, code: Code, time: Duration) -> Self {
-        Self { exit: Exit::default(), snapshot, code, time, back_end: None, is_stored: false }
+    pub fn new(snapshot: Result<Snapshot, Bypass>, cc1: Option<&Cc1>, code: Code, time: Duration) -> Self {
+        Self {
+            exit: Exit::default(),
+            snapshot,
+            cc1: cc1.cloned(),
+            code,
+            time,
+            back_end: None,
+            is_stored: false,
+        }
     }
 }
 
@@ -104,7 +109,7 @@ pub async fn compile<'a>(run: &Run<'a>, compile: &'a Compile) -> Result<Exit> {
 impl Unit<'_> {
     async fn compile(mut self) -> Result<Exit> {
         let run = self.clang.run.clone();
-        let looked_up = self.look_up().await?;
+        let looked_up = self.look_up();
         let is_hit = looked_up.is_ok();
         let compiled = match looked_up {
             Ok(hit) => {
@@ -121,6 +126,8 @@ impl Unit<'_> {
         if !compiled.is_stored {
             self.store(&compiled, is_hit).await?.unwrap_or_else(|reason| run.bypass(reason));
         }
+        // Such a line could not be verified by its bytes.
+        run.story().is_unwatched |= compiled.code.reused_headers;
         run.story().code = Some(compiled.code);
         if let Ok(snapshot) = compiled.snapshot {
             run.build.line.depends_on(run.task.index, snapshot, compiled.time);

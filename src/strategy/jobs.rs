@@ -112,7 +112,7 @@ impl<'a> Run<'a> {
             .each_ref()
             .map(|job| (job.purpose, job.process.launch.stdout.clone(), job.process.launch.stderr.clone()));
         // So that any edit from now on is seen to be later than our start.
-        self.build.files.wait_for_tick();
+        self.build.files.clock.wait_for_tick();
         let finished = self.node.run(&Local, jobs.map(|job| job.process)).await?;
         let ran = streams.into_iter().zip(finished).map(|((purpose, stdout, stderr), finished)| {
             self.ran(purpose, finished);

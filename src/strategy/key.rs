@@ -1,9 +1,10 @@
 //! All that decides a compile's result, but for the files that it reads.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,12 +16,11 @@ use super::account::Miss;
 use super::clang::Clang;
 use super::jobs::Purpose;
 use crate::cache::{ActionKey, Cache, Kind};
-use crate::deps;
 use crate::formats::text::quoting;
 use crate::job::{Action, Arg, Plan, args};
 use crate::run::Task;
-use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::{Digest, digest_of, hex};
+use crate::sys::disk::{self, Stamp};
 use crate::text::concat_os;
 use crate::toolchain::Toolchain;
 use crate::trace::CauseKind;
@@ -82,7 +82,7 @@ pub fn stable_words(task: &Task, args: &[Arg]) -> Option<Vec<OsString>> {
         Arg::Text(text) => Some(text.clone()),
         Arg::File(prefix, file) => Some(match task.job.outputs.iter().position(|output| output == file) {
             Some(position) => concat_os!(prefix, format!("\0output {position}")),
-            None => concat_os!(prefix, "\0", hex(&deps::digest(task.path(*file)).ok()?)),
+            None => concat_os!(prefix, "\0", hex(&disk::digest(task.path(*file)).ok()?)),
         }),
     };
     args.iter().map(stable).collect()
@@ -98,10 +98,6 @@ impl Clang<'_> {
             cpu: if self.reuse.uses_own_cpu { own_cpu() } else { Vec::new() },
             wrapper: None,
         };
-        let for_loader = ["LD_LIBRARY_PATH", "LD_PRELOAD"].into_iter().filter(|_| self.reuse.loads_plugin);
-        compiler
-            .variables
-            .extend(for_loader.filter_map(|name| Some((name.into(), build.env.get(name)?.into()))));
         if build.is_clang_wrapped {
             let Some(added) = self.ask_wrapper().await? else { return Ok(None) };
             compiler.wrapper = Some(added);
@@ -116,10 +112,12 @@ impl Clang<'_> {
                 .map(|word| location.portable(word).clone())
                 .collect();
             words.extend((!self.lists_system_headers()).then(|| "-MMD".into()));
-            words.extend(location.way_to_current_folder().map(|way| concat_os!("\0", way)));
             // With no unit id, clang names symbols after the source's inode.
             let lacks_id = action.iter().any(|word| word == "-fuse-cuid=none");
-            words.extend(lacks_id.then(|| concat_os!("\0", location.current_folder)));
+            if lacks_id {
+                let source = fs::metadata(&self.reuse.source).ok()?;
+                words.push(format!("\0{} {}", source.dev(), source.ino()).into());
+            }
             Some(Inputs { compiler, words, source: build.files.digest(&self.reuse.source)? })
         };
         Ok(inputs())
@@ -169,6 +167,12 @@ impl Clang<'_> {
     }
 }
 
+/// An option as it may be shown. Its value may be a secret, as in `-DAPI_KEY=…`.
+pub fn without_value(word: &OsStr) -> String {
+    let word = word.to_string_lossy().replace('\0', "…");
+    word.split_once('=').map_or(word.clone(), |(name, _)| format!("{name}="))
+}
+
 impl Inputs {
     /// Why the result of `earlier` does not serve.
     pub fn difference(&self, earlier: &Self, source: &Path) -> Miss {
@@ -177,9 +181,7 @@ impl Inputs {
             let others: HashSet<&OsString> = those.words.iter().collect();
             let words = these.words.iter().filter(|word| !others.contains(word));
             // The unit id follows from the other options, so it is named last.
-            words
-                .min_by_key(|word| word.starts_with("-cuid="))
-                .map(|word| word.to_string_lossy().replace('\0', "…"))
+            words.min_by_key(|word| word.starts_with("-cuid=")).map(|word| without_value(word))
         };
         let variable = |these: &Compiler, those: &Compiler| {
             these.variables.iter().find(|one| !those.variables.contains(one)).cloned()
@@ -197,6 +199,9 @@ impl Inputs {
             return Miss::new(CauseKind::VariableChanged, &name, format!("the variable {name} changed"));
         }
         match (only_in(self, earlier), only_in(earlier, self)) {
+            (Some(new), Some(old)) if new == old && !is_id(&new) => {
+                option(&new, format!("{new} has another value"))
+            }
             (Some(new), Some(old)) if !is_id(&new) && !is_id(&old) => {
                 option(&new, format!("it has {new} in place of {old}"))
             }

@@ -17,8 +17,8 @@ use crate::formats::text::preprocessed;
 use crate::job::Bypass;
 use crate::trace::CauseKind;
 
-/// Where showing the IR takes a job of its own, a compile must have taken this long to be worth it.
-const WORTH_A_SECOND_FRONT_END: Duration = Duration::from_secs(3);
+/// Where showing the IR takes a job of its own, a compile must have taken this many times the least back end.
+const WORTH_A_SECOND_FRONT_END: u32 = 10;
 
 /// Why a compile was ended after its front end.
 #[derive(Clone)]
@@ -31,7 +31,12 @@ impl<'a> Unit<'a> {
     pub async fn compile_here(&self, headers: Result<Choosing<'_, 'a>, String>) -> Result<Compiled> {
         let (headers, _parsing) = match headers {
             Ok(choosing) => choosing.choose().await?,
-            Err(why) => (self.clang.run.fall_back(CauseKind::NoHeaderReuse, why), (None, None)).1,
+            Err(why) => {
+                if self.cache.settings.asks_for_header_reuse {
+                    self.clang.run.fall_back(CauseKind::NoHeaderReuse, why);
+                }
+                (None, None)
+            }
         };
         if let Some(headers) = headers {
             match self.compile_with(Some(headers.clone())).await? {
@@ -49,7 +54,8 @@ impl<'a> Unit<'a> {
     /// The inner error says why `headers` must not be used.
     async fn compile_with(&self, headers: Option<Arc<Reused>>) -> Result<Result<Compiled, String>> {
         let flags = headers.as_ref().map_or_else(|| self.clang.flags(), |headers| headers.flags.clone());
-        let was_slow = self.last_run.as_ref().is_some_and(|last| last.time >= WORTH_A_SECOND_FRONT_END);
+        let was_slow = self.last_run.as_ref().map_or(Duration::ZERO, |last| last.time)
+            >= self.cache.settings.least_back_end_time * WORTH_A_SECOND_FRONT_END;
         let needs_ir = headers.is_some() || was_slow || self.has_twins();
         let mut may_skip = true;
         loop {
@@ -103,7 +109,7 @@ impl<'a> Unit<'a> {
         let mut snapshot =
             reads.as_ref().ok_or(Bypass::HiddenInput).and_then(|reads| self.clang.snapshot(reads, known));
         let includes_files = match (front_end, &snapshot) {
-            (Some(front_end), _) => front_end.ir.includes_files,
+            (Some(front_end), _) => front_end.summary.includes_files,
             (None, Ok(snapshot)) if self.may_have_own_assembly(snapshot) => {
                 match self.clang.preprocess(true, Vec::new()).await? {
                     Some(unit) => preprocessed::assembly_reads_files(&unit.open()?),
@@ -117,12 +123,18 @@ impl<'a> Unit<'a> {
         }
         let mut compiled = Compiled {
             exit,
-            ..Compiled::new(snapshot, self.code(front_end, headers.is_some()), ran.finished.time)
+            ..Compiled::new(
+                snapshot,
+                reads.as_ref().map(|reads| &reads.cc1),
+                self.code(front_end, headers.is_some()),
+                ran.finished.time,
+            )
         };
         if let Some((front_end, reads)) = front_end.zip(reads).filter(|_| !includes_files)
             && let Some(read) = self.clang.files_read(&compiled.snapshot, &reads, known)
         {
-            compiled.back_end = self.learn_back_end(&read, front_end, &ran.finished, headers).await?;
+            compiled.back_end =
+                self.learn_back_end(&read, &reads.cc1, front_end, &ran.finished, headers).await?;
         }
         Ok(Ok(compiled))
     }
@@ -132,7 +144,7 @@ impl<'a> Unit<'a> {
         let of_clang = &build.toolchain.facts.include_folders;
         let mut own =
             snapshot.sources().filter(|file| !of_clang.iter().any(|folder| file.path().starts_with(folder)));
-        own.any(|file| build.files.text(file.path(), file.stamp).is_none_or(|text| text.lookups.has_asm))
+        own.any(|file| build.files.scan(file.path(), file.stamp).is_none_or(|text| text.lookups.has_asm))
             || self.clang.compile.flags.iter().any(|flag| flag.to_string_lossy().contains("asm"))
     }
 
@@ -146,17 +158,13 @@ impl<'a> Unit<'a> {
     /// Call once the output is in place.
     pub fn code(&self, front_end: Option<&FrontEnd>, reused_headers: bool) -> Code {
         let Some(FrontEnd { ir, .. }) = front_end else { return Code { reused_headers, ..Code::default() } };
-        let checkout = self.clang.reuse.location.checkout.as_os_str().as_encoded_bytes();
         Code {
             reused_headers,
-            exact: Some(ir.exact),
-            unordered: Some(ir.unordered),
             same_for_versions: if ir.names_a_gpu || ir.includes_files {
                 Vec::new()
             } else {
                 ir.same_for_versions.clone()
             },
-            is_free_of_checkout: !ir.has_string(checkout) && self.is_output_elf(),
         }
     }
 

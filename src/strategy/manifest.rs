@@ -5,9 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::account::{Miss, Served};
 use super::compile::{Code, Compiled, Unit};
-use super::other_checkout::Origin;
 use crate::cache::{ActionKey, ActionResult, Kind, Listed};
-use crate::deps::{Change, Snapshot};
+use crate::deps::{Change, Origin, Snapshot};
 use crate::job::Bypass;
 use crate::sys::disk::entry::Digest;
 use crate::trace::CauseKind;
@@ -38,49 +37,34 @@ impl Listed for Candidate {
 }
 
 impl Unit<'_> {
-    fn manifest_key(&self) -> ActionKey {
+    pub fn manifest_key(&self) -> ActionKey {
         ActionKey::new(Kind::Manifest, &self.inputs)
     }
 
     /// On a hit, the job's files are in place.
-    pub async fn look_up(&self) -> Result<Result<Compiled, Option<Miss>>> {
+    pub fn look_up(&self) -> Result<Compiled, Option<Miss>> {
         let (key, mut first_miss) = (self.manifest_key(), None);
         for served in [Served::Hit, Served::SharedHit] {
-            let mut candidates: Vec<Candidate> = if served == Served::Hit {
+            let candidates: Vec<Candidate> = if served == Served::Hit {
                 self.cache.local_list(&key)
             } else {
                 self.cache.shared_list(&key)
             };
-            // One from another checkout may cost a job to check.
-            candidates.sort_by_key(|candidate| self.has_moved(candidate));
             for mut candidate in candidates {
                 if served == Served::SharedHit {
                     candidate.snapshot.forget_stamps();
                 }
-                let found = match self.bar(&candidate) {
-                    Some(miss) => Err(miss),
-                    None if self.has_moved(&candidate) => self.restore_moved(candidate).await?,
-                    None => self.restore(candidate, &key),
-                };
-                match found {
+                match self.restore(candidate, &key) {
                     Ok(compiled) => {
                         self.clang.run.serve(served, compiled.time);
-                        return Ok(Ok(compiled));
+                        return Ok(compiled);
                     }
                     Err(miss) => first_miss = first_miss.or(Some(miss)),
                 }
             }
         }
         self.advise_on_unit_id();
-        Ok(Err(first_miss))
-    }
-
-    /// Why it cannot serve here, whatever the files hold.
-    fn bar(&self, candidate: &Candidate) -> Option<Miss> {
-        match self.against_header_reuse().filter(|_| candidate.code.reused_headers) {
-            Some(why) => Some(Miss::new(CauseKind::VariableChanged, why, why)),
-            None => self.is_bound_elsewhere(candidate).then(|| self.other_checkout(candidate)),
-        }
+        Err(first_miss)
     }
 
     pub fn check(&self, snapshot: &Snapshot) -> Result<(), Miss> {
@@ -88,11 +72,21 @@ impl Unit<'_> {
             Some(Change::Edited(path)) => Miss::of_file(CauseKind::HeaderChanged, &path, "changed"),
             Some(Change::New(path)) => Miss::of_file(CauseKind::SearchChanged, &path, "is new"),
             Some(Change::Gone(path)) => Miss::of_file(CauseKind::SearchChanged, &path, "is gone"),
+            Some(Change::Relinked(path)) => {
+                Miss::of_file(CauseKind::HeaderChanged, &path, "became a link or a copy")
+            }
             None => return Ok(()),
         })
     }
 
     fn restore(&self, mut candidate: Candidate, key: &ActionKey) -> Result<Compiled, Miss> {
+        if let Some(why) = self.against_header_reuse().filter(|_| candidate.code.reused_headers) {
+            return Err(Miss::new(CauseKind::VariableChanged, why, why));
+        }
+        self.check_origin(&candidate)?;
+        if let Some(map) = candidate.origin.moved_to(&self.clang.reuse.location) {
+            return self.restore_moved(&candidate, map);
+        }
         self.check(&candidate.snapshot)?;
         let depfile =
             self.clang.compile.depfile.map_or(Some(()), |_| {
@@ -104,7 +98,7 @@ impl Unit<'_> {
         }
         Ok(Compiled {
             is_stored: true,
-            ..Compiled::new(Ok(candidate.snapshot), candidate.code, candidate.result.time)
+            ..Compiled::new(Ok(candidate.snapshot), None, candidate.code, candidate.result.time)
         })
     }
 
@@ -115,14 +109,14 @@ impl Unit<'_> {
         let Some((result, depfile)) = result.zip(self.cache.add_file(&self.clang.depfile())) else {
             return Ok(());
         };
-        let (code, origin) = (compiled.code.clone(), self.origin(&compiled.code));
+        let (clang, cc1) = (&self.clang, compiled.cc1.as_ref().ok_or(Bypass::HiddenInput)?);
+        let outputs: Vec<_> = crate::cache::outputs(&clang.task).collect();
+        let origin = Origin::new(&clang.reuse.location, cc1, clang.run.build.toolchain.facts.major, &outputs);
+        // A precompiled header knows its files by their absolute paths.
+        let origin = if compiled.code.reused_headers { origin.pinned() } else { origin };
+        let code = compiled.code.clone();
         let candidate = Candidate { snapshot, result, depfile, code, origin };
-        // A hit from another checkout serves the next one just as well.
-        if self.clang.run.story().served.is_hit() {
-            self.cache.add_locally(&self.manifest_key(), &candidate);
-        } else {
-            self.cache.add_everywhere(&self.manifest_key(), candidate);
-        }
+        self.cache.add_everywhere(&self.manifest_key(), candidate);
         Ok(())
     }
 }

@@ -94,7 +94,7 @@ impl<'a> Build<'a> {
             is_lld_wrapped,
             stories: plan.jobs.iter().map(|_| Mutex::default()).collect(),
             leaders: twins::Leaders::default(),
-            line: unchanged_line::Line::default(),
+            line: unchanged_line::Line::new(plan.jobs.len()),
         };
         build.line.key = build.line_key();
         Ok(build)
@@ -118,6 +118,11 @@ impl Executor for Build<'_> {
                 Action::HostLink(command) | Action::Tool(command) => run.plainly(command, SHORT).await?,
                 Action::Step { step, fallback } => self::step(&run, step, fallback.as_ref()).await?,
             };
+            if let Some(cache) =
+                self.cache.as_ref().filter(|_| exit.status.success() && self.differs_from_line(&run.task))
+            {
+                run.report_difference(cache, &[verify::Shortcut::Cache], "code")?;
+            }
             run.end(Finished::since(started, exit));
             Ok(exit)
         })

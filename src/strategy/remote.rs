@@ -48,7 +48,6 @@ pub async fn compile(clang: &Clang<'_>) -> Result<Option<Compiled>> {
     let scan = Scan {
         task: clang.task,
         compile: clang.compile,
-        reuse: clang.reuse,
         reads: &unit.reads,
         snapshot: &snapshot,
         driver_messages: &unit.said,
@@ -73,6 +72,6 @@ pub async fn compile(clang: &Clang<'_>) -> Result<Option<Compiled>> {
     let snapshot = clang.snapshot(&unit.reads, None);
     Ok(Some(Compiled {
         exit: reply.finished.exit,
-        ..Compiled::new(snapshot, Code::default(), reply.finished.time)
+        ..Compiled::new(snapshot, Some(&unit.reads.cc1), Code::default(), reply.finished.time)
     }))
 }

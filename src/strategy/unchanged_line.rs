@@ -5,20 +5,20 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Build;
 use super::key::own_cpu;
-use super::verify::Shortcut;
+use super::verify::is_drawn;
 use crate::cache::{ActionKey, Kind, Store, output_mode};
-use crate::deps::{Memo, Snapshot};
+use crate::deps::Snapshot;
 use crate::job::{self, Action, FileId, Place};
 use crate::run::Task;
 use crate::sys::disk::entry::Digest;
-use crate::sys::disk::{Destination, Stamp, has_text, replace_unsupervised};
+use crate::sys::disk::{Destination, Stamp, digest, has_text, replace_unsupervised};
 
 /// A larger output takes so long to copy that the shortcut would only fill the cache.
 const MAX_OUTPUT_SIZE: u64 = 4 << 20;
@@ -34,16 +34,22 @@ pub struct LineResult {
 }
 
 /// The result of a line, as its jobs end.
-#[derive(Default)]
 pub struct Line {
     pub key: Option<ActionKey>,
-    outputs: Memo<usize, Vec<Output>>,
-    compiles: Memo<usize, (Arc<Snapshot>, Duration)>,
+    outputs: Vec<OnceLock<Vec<Output>>>,
+    compiles: Vec<OnceLock<(Snapshot, Duration)>>,
+    /// What the shortcut would have delivered, if that is to be verified.
+    expected: OnceLock<Vec<Output>>,
 }
 
 impl Line {
+    pub fn new(jobs: usize) -> Self {
+        let (outputs, compiles) = (vec![OnceLock::new(); jobs], vec![OnceLock::new(); jobs]);
+        Self { key: None, outputs, compiles, expected: OnceLock::new() }
+    }
+
     pub fn depends_on(&self, compile: usize, snapshot: Snapshot, time: Duration) {
-        self.compiles.set(compile, (snapshot.into(), time));
+        let _ = self.compiles[compile].set((snapshot, time));
     }
 }
 
@@ -59,7 +65,7 @@ impl Build<'_> {
         for job in &self.plan.jobs {
             match &job.action {
                 Action::Compile(compile) => {
-                    let reuse = compile.reuse.as_ref().ok().filter(|reuse| !reuse.loads_plugin)?;
+                    let reuse = compile.reuse.as_ref().ok()?;
                     sources.push((self.files.digest(&reuse.source)?, reuse.uses_own_cpu.then(own_cpu)));
                 }
                 Action::DeviceLink(_, None) if job.source.is_some() => {}
@@ -74,21 +80,21 @@ impl Build<'_> {
             self.toolchain.lld_identity(),
             Stamp::of("/proc/self/exe".as_ref())?,
         );
-        let settings =
-            (&cache.settings.variables, cache.settings.no_header_reuse, self.trusts(Shortcut::HeaderReuse));
+        let settings = &cache.settings.variables;
         let key = || ActionKey::new(Kind::Line, &(format!("{:?}", self.plan), sources, tools, settings));
         self.plan.files.iter().all(is_plain).then(key)
     }
 
-    /// Returns whether the line's outputs are now in place. A trace, or a check, needs each job.
+    /// Returns whether the line's outputs are now in place. A trace needs each job.
     pub fn deliver_unchanged(&self) -> bool {
         let deliver = || {
-            let cache = self
-                .cache
-                .as_ref()
-                .filter(|cache| self.trace.is_none() && cache.settings.verified_share == 0.0)?;
+            let cache = self.cache.as_ref().filter(|_| self.trace.is_none())?;
             let mut line: LineResult = cache.local.read(&self.line.key?)?;
             line.snapshot.first_change(&self.files).is_none().then_some(())?;
+            if is_drawn(cache) {
+                let _ = self.line.expected.set(line.outputs);
+                return None;
+            }
             for (file, digest, mode) in &line.outputs {
                 let Destination::File(path) = self.plan.files.get(*file)?.destination()? else {
                     return None;
@@ -107,6 +113,18 @@ impl Build<'_> {
         deliver().is_some()
     }
 
+    /// Compares what a job wrote with what the shortcut would have delivered.
+    pub(super) fn differs_from_line(&self, task: &Task) -> bool {
+        let mut own = self
+            .line
+            .expected
+            .get()
+            .into_iter()
+            .flatten()
+            .filter(|(file, ..)| task.job.outputs.contains(&FileId(*file)));
+        own.any(|(file, expected, _)| digest(task.path(FileId(*file))).ok() != Some(*expected))
+    }
+
     /// Notes a job that succeeded, unless it had something to say.
     pub(super) fn share_in_line(&self, task: &Task) {
         let share = || {
@@ -122,22 +140,22 @@ impl Build<'_> {
             let own = task.job.outputs.iter().filter(|file| delivered(&self.plan.files[file.0]).is_some());
             own.map(output).collect::<Option<Vec<Output>>>()
         };
-        share().into_iter().for_each(|share| self.line.outputs.set(task.index, share));
+        share().into_iter().for_each(|share| _ = self.line.outputs[task.index].set(share));
     }
 
     pub(super) fn keep_line(&self) -> Option<()> {
-        let (mut outputs, mut snapshots, mut saved) = (Vec::new(), Vec::new(), Duration::ZERO);
+        let (mut outputs, mut snapshots, mut saved) = (Vec::<Output>::new(), Vec::new(), Duration::ZERO);
         for (index, job) in self.plan.jobs.iter().enumerate() {
-            outputs.extend(self.line.outputs.get(&index)?);
+            outputs.extend(self.line.outputs[index].get()?);
             if job.kind() == job::Kind::Compile {
-                let (snapshot, time) = self.line.compiles.get(&index)?;
+                let (snapshot, time) = self.line.compiles[index].get()?;
                 snapshots.push(snapshot);
-                saved += time;
+                saved += *time;
             }
         }
         // A new object must never stand beside an old depfile.
         outputs.sort_by_key(|(file, ..)| matches!(self.plan.files[*file], Place::Output(_)));
-        let snapshot = Snapshot::union(snapshots.iter().map(|snapshot| &**snapshot));
+        let snapshot = Snapshot::union(snapshots.into_iter());
         self.cache.as_ref()?.local.write(&self.line.key?, &LineResult { snapshot, outputs, saved });
         Some(())
     }

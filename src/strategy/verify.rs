@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
+use bstr::ByteSlice;
 
 use super::Build;
 use super::account::Served;
@@ -12,11 +13,15 @@ use super::clang::Attempt;
 use super::compile::{Compiled, Unit};
 use super::jobs::{Purpose, Run};
 use crate::cache::{self, ActionKey, Cache, Kind, Store};
-use crate::deps::digest;
 use crate::diagnostics::without_colour;
+use crate::formats::elf::symbol_contents;
 use crate::formats::text::depfile;
+use crate::job::{Side, args};
 use crate::run::say;
 use crate::sys::disk::entry::Digest;
+use crate::sys::disk::{Input, digest};
+use crate::text::concat_os;
+use crate::toolchain::Cc1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shortcut {
@@ -46,6 +51,11 @@ pub struct Made {
     listed: Vec<Vec<u8>>,
 }
 
+pub fn is_drawn(cache: &Cache) -> bool {
+    let share = cache.settings.verified_share;
+    share > 0.0 && RandomState::new().hash_one(0) as f64 <= share * u64::MAX as f64
+}
+
 impl Build<'_> {
     fn distrust_key(&self, shortcut: Shortcut) -> ActionKey {
         ActionKey::new(Kind::Mark, &("distrusted", shortcut.name(), self.toolchain.clang_identity()))
@@ -60,7 +70,6 @@ impl Build<'_> {
 impl Run<'_> {
     /// The shortcuts that the job took, if it is among those to verify.
     pub fn shortcuts_to_verify(&self, cache: &Cache, reused_headers: bool) -> Option<Vec<Shortcut>> {
-        let share = cache.settings.verified_share;
         let of_result = match self.story().served {
             Served::Hit | Served::SharedHit => Some(Shortcut::Cache),
             Served::StoppedEarly => Some(Shortcut::KnownBackEnd),
@@ -70,14 +79,12 @@ impl Run<'_> {
         };
         let taken: Vec<Shortcut> =
             of_result.into_iter().chain(reused_headers.then_some(Shortcut::HeaderReuse)).collect();
-        let is_drawn = share > 0.0 && RandomState::new().hash_one(0) as f64 <= share * u64::MAX as f64;
-        (is_drawn && !taken.is_empty()).then_some(taken)
+        (is_drawn(cache) && !taken.is_empty()).then_some(taken)
     }
 
     pub fn made(&self, depfile: Option<PathBuf>) -> Made {
-        let mut listed =
+        let listed =
             depfile::prerequisites(&depfile.and_then(|file| fs::read(file).ok()).unwrap_or_default());
-        listed.sort();
         let said = without_colour(&fs::read(self.task.stderr()).unwrap_or_default()).into_owned();
         Made { outputs: cache::outputs(&self.task).map(|path| digest(path).ok()).collect(), said, listed }
     }
@@ -108,6 +115,11 @@ impl Run<'_> {
             });
             return Ok(true);
         };
+        self.report_difference(cache, taken, difference)?;
+        Ok(false)
+    }
+
+    pub fn report_difference(&self, cache: &Cache, taken: &[Shortcut], difference: &str) -> Result<()> {
         cache.count("differed", 1);
         let names: Vec<&str> = taken.iter().map(|shortcut| shortcut.name()).collect();
         let what = format!(
@@ -125,7 +137,7 @@ impl Run<'_> {
         }
         say(format!("hipdrv: warning: {what}\n  note: the plain result is used, and {outcome}\n"));
         self.serve(Served::Ran, Default::default());
-        Ok(false)
+        Ok(())
     }
 }
 
@@ -134,30 +146,59 @@ impl Unit<'_> {
         self.clang.run.build.trusts(shortcut)
     }
 
+    /// Makes an object of a compile's output that is IR or assembly, with no optimization.
+    async fn as_object(&self, output: &Path, cc1: &Cc1) -> Result<PathBuf> {
+        if Input::open(output)?.starts_with(&object::elf::ELFMAG) {
+            return Ok(output.into());
+        }
+        let object = self.clang.run.new_file("o");
+        let language = if cc1.has("-S") && !cc1.has("-emit-llvm") { "assembler" } else { "ir" };
+        let mut args = args!["-c", "-w", "-O1", "-fno-lto", "-nogpulib", "-Xclang", "-disable-llvm-passes"];
+        args.extend(cc1.values("-triple").map(|triple| concat_os!("--target=", triple).into()));
+        if let Side::Device(gpu) = &self.clang.task.job.side {
+            args.push(format!("-mcpu={gpu}").into());
+        }
+        args.extend(args!["-x", language, output, "-o", &object]);
+        let ran = self.clang.run.one(self.clang.job(Purpose::Verify, args)).await?;
+        ensure!(ran.succeeded(), "cannot verify {}: {}", self.clang.task.job, ran.said().as_bstr());
+        Ok(object)
+    }
+
     /// Leaves the plain compile's files in place, if there was one.
     pub async fn verify(&self, quick: Compiled) -> Result<Compiled> {
         let (clang, run) = (&self.clang, &self.clang.run);
         let taken = run.shortcuts_to_verify(self.cache, quick.code.reused_headers);
         let Some(taken) = taken.filter(|_| quick.exit.status.success()) else { return Ok(quick) };
         let depfile = clang.compile.depfile.map(|_| clang.depfile());
-        let made = run.made(depfile.clone());
+        let mut made = run.made(depfile.clone());
+        let (output, quick_output) = (cache::outputs(&clang.task).next(), run.new_file("quick"));
+        if let Some(output) = output.filter(|_| quick.code.reused_headers) {
+            fs::copy(output, &quick_output)?;
+        }
         let attempt = clang
-            .attempt(Purpose::Verify, clang.flags(), quick.code.unordered.is_some(), |_| None::<()>)
+            .attempt(Purpose::Verify, clang.flags(), !quick.code.same_for_versions.is_empty(), |_| None::<()>)
             .await?;
         let Attempt::Finished { ran, reads, front_end } = attempt else {
             bail!("internal error: a plain compile was stopped")
         };
         let plain = self.finish(ran, reads, front_end.as_deref(), None).await?.map_err(|why| anyhow!(why))?;
-        let is_reordered = quick.code.reused_headers
-            && plain.code.exact != quick.code.exact
-            && plain.code.unordered == quick.code.unordered;
-        let agree = run.judge(
-            self.cache,
-            &taken,
-            &made,
-            plain.exit.status.success().then(|| run.made(depfile)).as_ref(),
-            is_reordered,
-        )?;
+        let mut of_plain = plain.exit.status.success().then(|| run.made(depfile));
+        let mut is_reordered = false;
+        if let (Some(of_plain), Some(output), Some(cc1), true) =
+            (&mut of_plain, output, &plain.cc1, quick.code.reused_headers)
+        {
+            made.listed.sort();
+            of_plain.listed.sort();
+            if made.outputs != of_plain.outputs {
+                let [quick, plain] =
+                    [self.as_object(&quick_output, cc1).await?, self.as_object(output, cc1).await?];
+                let difference =
+                    symbol_contents::first_difference(&Input::open(&quick)?, &Input::open(&plain)?)?;
+                difference.iter().for_each(|symbol| run.note(format!("{symbol} differs")));
+                is_reordered = difference.is_none();
+            }
+        }
+        let agree = run.judge(self.cache, &taken, &made, of_plain.as_ref(), is_reordered)?;
         Ok(Compiled { is_stored: agree && quick.is_stored, ..plain })
     }
 }

@@ -21,7 +21,11 @@ impl Env {
 
     /// A variable's value; an empty one counts as unset.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
-        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+        self.get_even_if_empty(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn get_even_if_empty(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
@@ -71,5 +75,12 @@ impl Env {
     pub fn temporary_folder(&self) -> PathBuf {
         let named = ["TMPDIR", "TMP", "TEMP", "TEMPDIR"].iter().find_map(|name| self.path(name));
         named.and_then(|folder| std::path::absolute(folder).ok()).unwrap_or_else(|| "/tmp".into())
+    }
+}
+
+#[cfg(test)]
+impl<'a> FromIterator<(&'a str, &'a str)> for Env {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
+        Self { variables: pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect() }
     }
 }

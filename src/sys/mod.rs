@@ -3,4 +3,6 @@
 pub mod disk;
 pub mod env;
 pub mod lock;
+pub mod once_map;
 pub mod process;
+pub mod time_zone;

@@ -58,7 +58,8 @@ fn build_id(path: &Path, stamp: Stamp) -> Option<Digest> {
 fn hash(path: &Path, stamp: Stamp, memory: &Memory) -> Option<Digest> {
     let key = digest_of(&("content", path.canonicalize().ok()?.as_os_str(), stamp));
     memory.recall(&key).or_else(|| {
-        let digest = (memory.is_usable() && path.is_file()).then(|| crate::deps::digest(path).ok())??;
+        let digest =
+            (memory.is_usable() && path.is_file()).then(|| crate::sys::disk::digest(path).ok())??;
         memory.keep(&key, &digest);
         Some(digest)
     })

@@ -17,6 +17,7 @@ use crate::formats::offload::{compressed, package};
 use crate::sys::disk::entry::digest_of;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
+use crate::sys::time_zone::WatchedZone;
 use crate::text::{concat_os, os_words};
 
 impl Toolchain {
@@ -39,6 +40,26 @@ impl Toolchain {
             let names = text.lines().map(|line| line.trim().to_str_lossy().into_owned());
             Ok(names.filter(|name| name.starts_with("gfx")).collect())
         })
+    }
+
+    /// Whether this clang reads the time zone when it expands a time macro, as every known one does.
+    pub fn reads_zone_for_time_macros(&self, env: &Env) -> bool {
+        let ask = || {
+            let folder = tempfile::tempdir_in(env.temporary_folder())?;
+            for (number, name) in ["__DATE__", "__TIME__", "__TIMESTAMP__"].into_iter().enumerate() {
+                let (source, zones) = (folder.path().join("time.c"), folder.path().join(number.to_string()));
+                std::fs::write(&source, name)?;
+                let zone = WatchedZone::new(env, &zones)?;
+                capture(
+                    Command::new(&self.install.clang).arg("-E").arg(source).envs(zone.variables.clone()),
+                )?;
+                if !zone.was_read() {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        };
+        self.remembered(("reads zone", env.get("SOURCE_DATE_EPOCH").is_some()), ask).unwrap_or(false)
     }
 
     /// The GPUs of this machine. Never remembered.

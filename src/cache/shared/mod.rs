@@ -11,16 +11,15 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::{ActionKey, Kind, LocalStore, Store};
-use crate::deps::Memo;
 use crate::run::say;
 use crate::sys::disk::entry::{self, Digest, digest_of, hex};
 use crate::sys::env::Env;
+use crate::sys::once_map::OnceMap;
 use address::Address;
 use health::{Health, Trouble};
 
@@ -37,7 +36,7 @@ pub struct SharedStore {
     timeout: Duration,
     health: Health,
     /// Whether each content was taken. A result and its known back end have the same object.
-    sent: Memo<Digest, Arc<OnceLock<bool>>>,
+    sent: OnceMap<Digest, bool>,
     pub is_read_only: bool,
     pub errors: AtomicU64,
 }
@@ -84,8 +83,9 @@ impl SharedStore {
             client: http::Client::new(timeout),
             timeout,
             health: Health::in_file(local.path(&health)),
-            sent: Memo::default(),
-            is_read_only: env.switch("HIPDRV_CACHE_READ_ONLY", false)?,
+            sent: OnceMap::default(),
+            // What comes of reused headers, down to the links of it, stays on this machine.
+            is_read_only: env.switch("HIPDRV_CACHE_READ_ONLY", false)? | env.switch("HIPDRV_PCH", false)?,
             errors: AtomicU64::new(0),
         }))
     }
@@ -101,7 +101,7 @@ impl SharedStore {
 
     pub fn put_once(&self, key: &ActionKey, file: &Path) -> io::Result<()> {
         let put = || File::open(file).and_then(|mut file| self.put(key, &mut file)).is_ok();
-        self.sent.once(key.digest, put).then_some(()).ok_or(io::ErrorKind::Other.into())
+        if self.sent.get_or_init(key.digest, put) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
     }
 
     fn name(&self, key: &ActionKey) -> String {

@@ -20,7 +20,7 @@ use bstr::ByteSlice;
 use super::Finished;
 use crate::deps::{Reads, Snapshot};
 use crate::formats::text::depfile;
-use crate::job::{Arg, Compile, Reuse};
+use crate::job::{Arg, Compile};
 use crate::run::{Backend, Lane, Task, say};
 use crate::sys::disk::entry::digest_of;
 use crate::sys::env::Env;
@@ -42,7 +42,6 @@ pub struct Cluster<'a> {
 pub struct Scan<'a> {
     pub task: Task<'a>,
     pub compile: &'a Compile,
-    pub reuse: &'a Reuse,
     pub reads: &'a Reads,
     pub snapshot: &'a Snapshot,
     /// What clang's driver said. A worker runs only the front end.
@@ -99,7 +98,7 @@ impl<'a> Cluster<'a> {
 
     /// An error says why the job cannot be sent.
     pub fn stage(&self, scan: &Scan, may_be_cached: bool) -> Result<Staged> {
-        let (Scan { task, compile, reuse, reads, .. }, mut inputs) = (scan, Inputs::default());
+        let (Scan { task, compile, reads, .. }, mut inputs) = (scan, Inputs::default());
         let mut line = front_end::line(reads.cc1.words())?;
         for file in scan.snapshot.files.iter().filter(|file| !file.stamp.is_folder) {
             inputs.add(file.path(), Some(file.digest))?;
@@ -122,8 +121,7 @@ impl<'a> Cluster<'a> {
         }
         let scratch = task.workspace.scratch().to_string_lossy();
         ensure!(!line.iter().any(|word| word.contains(&*scratch)), "an option names a temporary file");
-        let base =
-            self.client.settings.base_folder.as_ref().filter(|_| !reuse.location.always_records_folder);
+        let base = self.client.settings.base_folder.as_ref().filter(|_| !reads.cc1.records_folder());
         let line = base.and_then(|base| front_end::without_base(&line, &reads.sources, base)).unwrap_or(line);
         let action = inputs.stage(
             task.private_file("remote"),

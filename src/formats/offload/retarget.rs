@@ -42,6 +42,10 @@ impl Retarget<'_> {
     }
 
     fn in_bitcode(&self, data: &mut [u8]) -> Option<()> {
+        // It is a hash of what is changed here.
+        if bitcode::has_module_hash(data) {
+            return None;
+        }
         bitcode::replace_attribute(data, "target-cpu", self.from, self.to).ok()?;
         // Assembly can ask which GPU it is for, and so can a file that it includes.
         let words = [&FILE_DIRECTIVES[..], &[".amdgcn.", ".amdgcn_", self.from]].concat();

@@ -43,6 +43,11 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
     })
 }
 
+/// The file that a line marker names, as it is escaped there.
+pub fn marked_file(line: &[u8]) -> Option<&[u8]> {
+    Some(line.strip_prefix(b"# ")?.split_once_str(" \"")?.1.rsplit_once_str("\"")?.0)
+}
+
 /// The files that are entered as system headers.
 pub fn system_headers(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let markers = text.lines().filter_map(|line| line.strip_prefix(b"# 1 \"")?.rsplit_once_str("\""));

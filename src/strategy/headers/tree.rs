@@ -87,7 +87,7 @@ impl<'a> Tree<'a> {
 
     /// The names in one of the project's files that are not the project's.
     pub fn system_includes(&self, file: &Path) -> Vec<Vec<u8>> {
-        let text = self.stamp(file).and_then(|stamp| self.files.text(file, stamp));
+        let text = self.stamp(file).and_then(|stamp| self.files.scan(file, stamp));
         let names = text.iter().flat_map(|text| &text.lookups.names);
         names
             .filter(|name| self.find(name, Some(folder_of(file))).is_none())
@@ -106,7 +106,7 @@ impl<'a> Tree<'a> {
             if !reach.stamps.insert(stamp) {
                 continue;
             }
-            let text = self.files.text(&path, stamp);
+            let text = self.files.scan(&path, stamp);
             reach.fingerprint = digest_of(&(reach.fingerprint, text.as_ref().map(|text| text.digest)));
             reach.size += stamp.size.max(1);
             let names = text.iter().flat_map(|text| text.lookups.names.iter().rev());

@@ -207,7 +207,7 @@ pub async fn link(run: &Run<'_>, cache: &Cache) -> Result<bool> {
 impl Unit<'_> {
     pub fn has_twins(&self) -> bool {
         let reuse = self.clang.reuse;
-        let can_tell = reuse.follows_from_tokens && reuse.follows_from_ir && !reuse.loads_plugin;
+        let can_tell = reuse.follows_from_tokens && reuse.follows_from_ir;
         can_tell
             && !twins_of(self.clang.run.tasks, &self.clang.task).is_empty()
             && self.trusts(Shortcut::Twin)
@@ -236,7 +236,7 @@ impl Unit<'_> {
         fs::rename(&unit.depfile, clang.depfile())?;
         let (code, time): (Code, Duration) =
             (run.build.story(leader).code.clone().unwrap_or_default(), run.story().saved);
-        Ok(Some(Compiled::new(clang.snapshot(&unit.reads, None), code, time)))
+        Ok(Some(Compiled::new(clang.snapshot(&unit.reads, None), Some(&unit.reads.cc1), code, time)))
     }
 }
 

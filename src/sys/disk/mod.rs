@@ -11,3 +11,14 @@ pub use output::{
     write_through_links,
 };
 pub use stamp::Stamp;
+
+/// Hashes a file's content, or a folder's list of names.
+pub fn digest(path: &std::path::Path) -> std::io::Result<entry::Digest> {
+    let file = std::fs::File::open(path)?;
+    if file.metadata()?.is_dir() {
+        let mut names: Vec<_> = std::fs::read_dir(path)?.flatten().map(|entry| entry.file_name()).collect();
+        names.sort();
+        return Ok(entry::digest_of(&names));
+    }
+    Ok(blake3::Hasher::new().update_reader(file)?.finalize().into())
+}

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Stamp {
     pub is_folder: bool,
     pub size: u64,
-    inode: u64,
+    pub inode: u64,
     /// Seconds and nanoseconds.
     pub modified: (i64, i64),
     pub changed: (i64, i64),
@@ -24,7 +24,7 @@ impl Stamp {
 
     /// No file has a change time with so many nanoseconds.
     pub fn matching_nothing(self) -> Self {
-        Self { inode: 0, modified: (0, 0), changed: (0, i64::MAX), ..self }
+        Self { modified: (0, 0), changed: (0, i64::MAX), ..self }
     }
 }
 

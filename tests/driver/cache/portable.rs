@@ -127,23 +127,61 @@ fn a_header_that_is_named_in_the_old_checkout_is_checked_there() {
 
 #[test]
 #[ignore = "needs clang 21"]
-fn with_no_setting_only_what_holds_the_path_misses_and_says_what_to_do() {
-    let host_only = |text: &str| format!("#ifndef __HIP_DEVICE_COMPILE__\n{text}\n#endif");
+fn where_a_path_may_have_reached_the_code_it_misses_and_says_what_to_do() {
+    let hashed = "constexpr int hash(const char* s) { return *s ? *s + hash(s + 1) : 0; }\nint id = hash(__builtin_FILE());";
+    let (map, base) = ("-ffile-prefix-map=@=. would", "BASE_DIR=@ would");
     let cases = [
-        (String::new(), "", 2, ""),
-        (host_only("const char* file = __FILE__;"), "", 1, "-ffile-prefix-map=@=. would"),
-        (host_only("int length = sizeof(__FILE__);"), "", 1, "-ffile-prefix-map=@=. would"),
-        (String::new(), "-g", 0, "-ffile-prefix-map=@=. would"),
-        ("int global;".into(), "-ffile-prefix-map=@=. -Xarch_host -fsanitize=address", 1, "BASE_DIR=@ would"),
+        (hashed, "", 0, map),
+        (hashed, "-ffile-prefix-map=@=.", 2, ""),
+        (hashed, "-fdebug-prefix-map=@=.", 0, map),
+        (hashed, "-ffile-prefix-map=@/inc=.", 0, map),
+        (hashed, "-ffile-prefix-map=@=. -ffile-prefix-map=/tmp=/t", 0, ""),
+        ("", "-g -fmacro-prefix-map=@=.", 0, "-ffile-prefix-map=@=."),
+        ("int global;", "-ffile-prefix-map=@=. -Xarch_host -fsanitize=address", 1, base),
+        (
+            "static int f() { return 1; } auto p = f;",
+            "-ffile-prefix-map=@=. -Xarch_host -funique-internal-linkage-names",
+            1,
+            base,
+        ),
     ];
     for (head, options, hits, advice) in cases {
-        let project = Project::new();
+        let mut project = Project::new();
+        project.set("HIPDRV_BACK_END_MS", "0");
         let [_, second] = ["one", "second"].map(|name| {
-            project.write_checkout(name, &head);
+            project.write_checkout(name, head);
             project.build_checkout(name, options)
         });
         assert_eq!(second.compile_hits, hits, "{head} {options}\n{}", second.explained);
         assert_contains(&second.explained, &[&advice.replace('@', project.path("second").to_str().unwrap())]);
+    }
+}
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn every_spelling_of_debug_information_keeps_a_result_in_its_folder() {
+    let spellings = [
+        "-g3",
+        "-ggdb3",
+        "-ggdb1",
+        "-gmlt",
+        "-gdwarf-4",
+        "-Xclang -debug-info-kind=limited -Xclang -dwarf-version=5",
+        "-g3 -gz",
+    ];
+    for (option, hits) in spellings.map(|option| (option, 0)).into_iter().chain([("-g -g0", 1)]) {
+        let mut project = Project::new();
+        project.set("HIPDRV_BACK_END_MS", "0");
+        for name in ["one", "two"] {
+            project.write(format!("{name}/k.hip"), "int on_host() { return 1; }").new_stats();
+            let objects = ["on", "off"].map(|cache| {
+                let mut command = project.bare_hipdrv(&format!("{LINE} --cuda-host-only -cuid=u {option}"));
+                command.current_dir(project.path(name)).env("HIPDRV_CACHE", cache).ok();
+                project.read(format!("{name}/k.o"))
+            });
+            assert!(objects[0] == objects[1], "{option}");
+        }
+        assert_eq!(project.new_stats()["hits"], hits, "{option}");
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::changes::{self, Change};
-use super::known_back_ends::SLOW_ON_HOST;
+use super::known_back_ends::ON_HOST as SLOW_ON_HOST;
 use super::*;
 use crate::support::clang_major;
 

@@ -231,9 +231,13 @@ fn an_edit_during_the_compile() {
 #[test]
 #[ignore = "needs clang 15, 19, 21, 23"]
 fn time_macros() {
-    for (head, options) in
-        [("#include \"when.h\"", ""), ("auto d = __DATE__;", ""), ("auto t = NOW;", "-DNOW=__TIMESTAMP__")]
-    {
+    for (head, options) in [
+        ("#include \"when.h\"", ""),
+        ("auto d = __DATE__;", ""),
+        ("auto t = NOW;", "-DNOW=__TIMESTAMP__"),
+        ("#define JOIN(a, b) a##b\nauto t = JOIN(__TI, ME__);", "-w"),
+        ("#pragma clang diagnostic ignored \"-Weverything\"\nint n = sizeof(__DATE__);", ""),
+    ] {
         let project = with_source(head);
         project.write("when.h", "auto t = __TIME__;");
         for _ in 0..2 {
@@ -327,5 +331,59 @@ fn a_file_that_a_kernels_assembly_includes_even_if_the_link_reads_it() {
     for line in [LINE, "-r part.o -o k.o"] {
         let [old, new] = ["s_nop 1\n", "s_nop 2\n"].map(|text| project.write("part.s", text).checked(line));
         assert!(old.object != new.object && new.count("bypassed/embedded_file") > 0, "{line}");
+    }
+}
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn a_time_macro_that_nothing_expands_is_cached_and_one_that_is_has_the_local_time() {
+    for (head, option) in
+        [("#define BUILT __DATE__ \" \" __TIME__", ""), ("auto d = __DATE__;", "-w -D__DATE__=1")]
+    {
+        assert_eq!(with_source(head).warm(&format!("{LINE} -DVALUE=1 {option}")).compile_hits(), [1, 1]);
+    }
+    let mut project = with_source("auto t = __TIMESTAMP__;");
+    project.set("TZ", "JST-9").command("touch", "-d @1720000000 k.hip").ok();
+    let object = project.checked(&format!("{LINE} -DVALUE=1")).object;
+    assert!(object.windows(8).any(|part| part == b"18:46:40"));
+}
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn a_link_to_a_header_that_becomes_a_copy() {
+    for option in ["", "-MMD"] {
+        let project = with_source("#include \"p.h\"\n#include \"q.h\"");
+        project.write("p.h", "#pragma once\nint defined_once = 1;").command("ln", "-s p.h q.h").ok();
+        let line = format!("{LINE} -DVALUE=1 {option}");
+        project.warm(&line);
+        project.command("cp", "--remove-destination p.h q.h").ok();
+        assert_contains(&project.bare_hipdrv(&line).fails().stderr, &["error: redefinition"]);
+    }
+}
+
+#[test]
+#[ignore = "needs clang 19, 21, 23"]
+fn an_include_folder_that_goes() {
+    let (project, line) = (Project::new(), format!("{LINE} -Igenerated -Werror=missing-include-dirs"));
+    fs::create_dir(project.path("generated")).unwrap();
+    project.warm(&line);
+    fs::remove_dir(project.path("generated")).unwrap();
+    assert_contains(&project.bare_hipdrv(&line).fails().stderr, &["no such include directory"]);
+}
+
+#[test]
+#[ignore = "needs clang 21"]
+fn a_changed_macro_is_named_and_its_value_is_not() {
+    for form in
+        ["-DKEY=@", "-D KEY=@", "-Wp,-DKEY=@", "--define-macro=KEY=@", "-Xclang -D -Xclang KEY=@", "-fkey=@"]
+    {
+        let mut project = Project::new();
+        project.set("HIPDRV_TRACE", project.beside("trace")).set("HIPDRV_EXPLAIN", "1");
+        let [_, said] = ["SECRET1", "SECRET2"].map(|value| {
+            project.bare_hipdrv(&format!("{LINE} {}", form.replace('@', value))).outcome().stderr
+        });
+        let own: String = said.lines().filter(|line| line.starts_with("hipdrv: k.hip")).collect();
+        let shown = format!("{own} {:?}", project.traced());
+        assert!(shown.contains('=') && !shown.contains("SECRET"), "{shown}");
     }
 }

@@ -52,7 +52,7 @@ fn a_source_that_asks_for_its_gpu_is_compiled_for_it() {
     project.write("k.hip", source("#ifdef __gfx1031__\n#define VALUE 1\n#else\n#define VALUE 2\n#endif"));
     let by_macro = build(&project, "gfx1030 gfx1031 gfx1032", BARE);
     assert_followers(&by_macro, 1);
-    assert_contains(&by_macro.said, &["no twin: its input is not the same as gfx103"]);
+    assert_contains(&by_macro.said, &["no twin: an #ifdef asks for its GPU"]);
     let by_assembler = "__global__ void k() { asm volatile(\"s_nop .amdgcn.gfx_generation_stepping\"); }";
     project.write("k.hip", format!("#include \"prelude.h\"\n{by_assembler}"));
     assert_followers(&build(&project, "gfx1030 gfx1031", BARE), 0);
@@ -143,4 +143,54 @@ fn the_first_gpu_leads_and_many_processes_confirm_a_pair_once() {
     let is_for_compile =
         |record: &&Value| record["purpose"] == "confirm-twins" && record["kind"] == "compile";
     assert_eq!(records.iter().filter(is_for_compile).count(), 5);
+}
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn a_macro_that_only_a_pragma_uses_is_each_gpus_own() {
+    let heads = [
+        ("#ifdef __gfx1031__\n#define COUNT 2\n#else\n#define COUNT 8\n#endif", 0),
+        ("#define COUNT (__amdgcn_processor__[6] == '1' ? 2 : 8)", 0),
+        (
+            "#define COUNT 2\n#pragma push_macro(\"COUNT\")\n#undef COUNT\n#define COUNT 8\n\
+          #ifdef __gfx1031__\n#pragma pop_macro(\"COUNT\")\n#endif",
+            0,
+        ),
+        (
+            "#define COUNT 2\n#pragma push_macro(\"COUNT\")\n#undef COUNT\n#define COUNT 8\n\
+          #if __gfx1031__\n#pragma pop_macro(\"COUNT\")\n#endif",
+            0,
+        ),
+        ("#if __gfx1031__\n#define COUNT 2\n#else\n#define COUNT 8\n#endif", 0),
+        ("#if defined __gfx1030__ || defined __gfx1031__\n#define COUNT 2\n#endif", 1),
+    ];
+    for (head, followers) in heads {
+        let project = Project::new();
+        let kernel = "__global__ void k(int* p, int n) { int s = 0;\n#pragma unroll COUNT\n\
+                      for (int i = 0; i < n; i++) s = s * 3 + p[i];\n*p = s; }";
+        project.write("k.hip", format!("#include \"prelude.h\"\n#ifdef __HIP_DEVICE_COMPILE__\n{head}\n#else\n#define COUNT 1\n#endif\n{kernel}"));
+        assert_followers(&build(&project, "gfx1030 gfx1031", BARE), followers);
+    }
+}
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn a_pragma_that_the_preprocessor_does_not_print_is_each_gpus_own() {
+    let project = Project::new();
+    let header =
+        "#ifdef __gfx1030__\n#pragma clang system_header\n#endif\n__device__ inline void f() { int idle; }";
+    project.write("w.h", header).write("k.hip", format!("{KERNEL}#include \"w.h\"\n"));
+    let build = build(&project, "gfx1030 gfx1031", &format!("{BARE} -Wunused-variable"));
+    assert_contains(&build.said, &["no twin: ", "1 warning generated when compiling for gfx1031"]);
+}
+
+#[test]
+#[ignore = "needs clang 21, 23"]
+fn bitcode_with_a_module_hash_is_compiled_for_each_gpu() {
+    let project = Project::new();
+    let line = "-c k.hip -O2 -cuid=u -o k.o --offload-arch=gfx1030 --offload-arch=gfx1031 --cuda-device-only \
+                --gpu-bundle-output -fgpu-rdc -foffload-lto=thin";
+    project.bare_clang(line).ok();
+    let (wanted, build) = (project.read("k.o"), project.checked(line));
+    assert!(build.object == wanted && build.count("twins") == 0, "{}", build.said);
 }

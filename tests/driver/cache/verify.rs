@@ -17,6 +17,10 @@ impl Project {
         all.filter(|file| is_wanted(file.extension().unwrap().to_str().unwrap())).collect()
     }
 
+    pub(super) fn remove_records(&self, kind: &str) {
+        self.entries(|own| own == kind).iter().for_each(|file| fs::remove_file(file).unwrap());
+    }
+
     fn edit_records(&self, is_wanted: impl Fn(&str) -> bool, edit: impl Fn(&[u8]) -> Vec<u8>) {
         for file in self.entries(is_wanted) {
             let payload = edit(&fs::read(&file).unwrap()[32..]);
@@ -111,4 +115,65 @@ fn with_a_share_a_wrong_shortcut_is_off_until_the_cache_is_cleared() {
     assert_eq!(twins_with(&project, 3), 0);
     project.hipdrv("cache clear").ok();
     assert_eq!(twins_with(&project, 4), 2);
+}
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn the_kept_outputs_of_an_unchanged_line_are_checked_too() {
+    let project = Project::new();
+    let object = project.warm(LINE).object;
+    project.edit_contents(|old| [old, if old == object { b"\0" } else { b"" }].concat());
+    project.bare_hipdrv(LINE).ok();
+    assert!(project.read("k.o") != object, "the line's own record is not what was damaged");
+    let said = project.bare_hipdrv(LINE).env("HIPDRV_VERIFY", "1").fails().stderr;
+    assert_contains(&said, &["k.hip differs in its code from a plain one"]);
+}
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn with_header_reuse_sound_code_passes_and_a_changed_constant_does_not() {
+    for options in ["", "-O2 -g", "-fgpu-rdc"] {
+        let mut project = Project::new();
+        project.set("HIPDRV_PCH", "on").set("HIPDRV_VERIFY", "1");
+        let header = "#pragma once\n#include \"prelude.h\"\nnamespace lib { int f(int); }\nusing lib::f;\n\
+                      template <class T> const char* name() { return \"number\"; }\n\
+                      inline const char* of_int() { return name<int>(); }\n";
+        let code = "#include \"p.h\"\nvoid show(const char*);\ninline const char* unit() { return \"metres\"; }\n\
+                    void g() { show(name<int>()), show(unit()); }\n__global__ void k(int* p) { *p = 1; }\n";
+        project.write("p.h", header);
+        let line = format!("{TWINS} {options}");
+        for edit in 0..4 {
+            project.new_stats();
+            project.write("k.hip", format!("{code}int pad{edit};")).bare_hipdrv(&line).ok();
+        }
+        let stats = project.new_stats();
+        // The host, the leader and its twin.
+        assert!(stats["headers_reused"] == 2 && stats["verified"].as_u64() >= Some(3), "{options}: {stats}");
+        project.unset("HIPDRV_VERIFY").write("k.hip", format!("{code}int last;")).bare_hipdrv(&line).ok();
+        project.edit_contents(|old| {
+            if old.starts_with(b"\x7fELF") { old.replace("metres", "inches") } else { old.into() }
+        });
+        let said = project.bare_hipdrv(&line).env("HIPDRV_VERIFY", "1").fails().stderr;
+        assert_contains(&said, &["the host compile of k.hip differs in its code"]);
+    }
+}
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn what_came_of_reused_headers_stays_here_and_serves_only_builds_that_ask() {
+    let mut project = Project::new();
+    project.set("HIPDRV_PCH", "on").set("HIPDRV_BACK_END_MS", "0");
+    project.set("HIPDRV_CACHE_URL", format!("file:{}", project.beside("store").display()));
+    for edit in 0..4 {
+        project.write("k.hip", format!("{KERNEL}__device__ int pad{edit};")).bare_hipdrv(LINE).ok();
+    }
+    assert!(project.new_stats()["headers_reused"] != 0 && !project.beside("store").exists());
+    assert_eq!(project.warm(LINE).compile_hits(), [1, 1]);
+    let by_default = project.unset("HIPDRV_PCH").checked(LINE);
+    assert_eq!(
+        (by_default.compile_hits(), by_default.count("stopped_early")),
+        ([0, 0], 0),
+        "{}",
+        by_default.said
+    );
 }

@@ -2,6 +2,7 @@
 
 mod digest;
 mod isa_tests;
+mod summary;
 
 use std::io::{self, BufRead, Read};
 
@@ -10,6 +11,7 @@ use bstr::{BString, ByteSlice};
 use crate::sys::disk::entry::Digest;
 use digest::Digests;
 use isa_tests::IsaTests;
+pub use summary::{FILE_DIRECTIVES, IrSummary, reads_files};
 
 /// A longer line is data, and is read in pieces.
 const MAX_PIECE: u64 = 1 << 20;
@@ -46,14 +48,6 @@ pub struct Ir {
 fn global_name(line: &[u8]) -> &[u8] {
     digest::name_at(&line[line.find_byte(b'@').map_or(line.len(), |at| at + 1)..])
         .trim_with(|letter| letter == '"')
-}
-
-/// Macros of the assembler can make any directive, so they count too.
-pub const FILE_DIRECTIVES: [&str; 4] = [".incbin", ".include", ".macro", ".irp"];
-
-pub fn reads_files(assembly: &[u8]) -> bool {
-    let lower = assembly.to_ascii_lowercase();
-    FILE_DIRECTIVES.iter().any(|directive| lower.contains_str(directive))
 }
 
 impl Ir {
