@@ -23,4 +23,5 @@ mod same_as_clang;
 mod side_outputs;
 mod status_line;
 mod support;
+mod test_roots;
 mod unit_id;

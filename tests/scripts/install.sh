@@ -2,6 +2,9 @@
 # Functions that install what is missing, on Debian and Ubuntu.
 
 checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+# The clangs that the tests run on.
+# shellcheck disable=SC2034
+clangs=(15 19 21 23)
 
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -12,21 +15,59 @@ listed() {
   grep -v '^#' "$checkout/tests/scripts/packages/$1" | tr ' ' '\n'
 }
 
+# missing_in ROOT PACKAGE...: prints those that are not installed. It passes over options for apt.
+missing_in() {
+  local installed package
+  installed=$(dpkg-query --admindir="$1/var/lib/dpkg" -Wf '${db:Status-Status} ${Package}\n')
+  for package in "${@:2}"; do
+    [[ $package == -* || $'\n'$installed$'\n' == *$'\n'"installed $package"$'\n'* ]] || echo "$package"
+  done
+}
+
 # install_in ROOT PACKAGE...: a word that starts with a dash is an option for apt.
 install_in() {
-  local root=$1 installed package missing=() options=()
-  shift
-  installed=$(dpkg-query --admindir="$root/var/lib/dpkg" -Wf '${db:Status-Status} ${Package}\n')
-  for package; do
-    case $package in
-      -*) options+=("$package") ;;
-      *) grep -qxF "installed $package" <<<"$installed" || missing+=("$package") ;;
-    esac
-  done
+  local word missing options=()
+  mapfile -t missing < <(missing_in "$@")
   ((${#missing[@]})) || return 0
-  local apt=(chroot "$root" env DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=600)
+  for word in "${@:2}"; do
+    [[ $word != -* ]] || options+=("$word")
+  done
+  local apt=(chroot "$1" env DEBIAN_FRONTEND=noninteractive apt-get -qy -o DPkg::Lock::Timeout=600)
   as_root "${apt[@]}" update >&2
   as_root "${apt[@]}" install --no-install-recommends "${options[@]}" "${missing[@]}" >&2
+}
+
+# is_ready ROOT: whether a Debian root was built to its end, and has the packages that are listed for it.
+is_ready() {
+  local packages
+  mapfile -t packages < <(listed "${1##*/}")
+  [[ -e $1/.ready && -z $(missing_in "$1" "${packages[@]}") ]]
+}
+
+is_debian_12() {
+  grep -qx VERSION_CODENAME=bookworm /etc/os-release
+}
+
+# root_of CLANG: prints the name of the Debian root that has this clang, or nothing if it belongs on this machine.
+root_of() {
+  case $1 in
+    15 | 19) is_debian_12 || echo debian-12 ;;
+    21) echo modern-rocm ;;
+    23) echo next-rocm ;;
+  esac
+}
+
+# install_clang CLANG: installs it with its ROCm, and what the tests use beside it.
+install_clang() {
+  local root packages
+  root=$(root_of "$1")
+  [[ $1 != 15 ]] || install_seaweedfs
+  if [[ $root ]]; then
+    "$checkout/tests/scripts/in-root" "$root" true
+  else
+    mapfile -t packages < <(listed debian-12)
+    install_in / "${packages[@]}"
+  fi
 }
 
 # An S3 server, which Debian lacks.
