@@ -132,13 +132,7 @@ fn a_whole_toolchain_is_healthy_and_nothing_is_left_behind() {
         assert!(tool["version"].as_str().unwrap().starts_with(&format!("{}.", clang_major())), "{tool}");
     }
     assert_eq!(project.files(), ["k.hip", "prelude.h"]);
-    assert!(
-        !fs::read_dir(project.beside("tmp")).unwrap().any(|entry| entry
-            .unwrap()
-            .path()
-            .join("trial.hip")
-            .exists())
-    );
+    assert_eq!(fs::read_dir(project.beside("tmp")).unwrap().count(), 0);
 }
 
 #[test]

@@ -28,6 +28,7 @@ fn a_depfile_lists_the_headers_of_every_side_once() {
     for (kind, has_system) in kinds {
         project.bare_hipdrv(&format!("{COMPILE} -isystem sys {kind}")).ok();
         let text = project.text("k.d").replace("\\\n", " ");
+        std::fs::remove_file(project.path("k.d")).unwrap();
         let mut listed = shlex::split(&text.replace("./", "")).unwrap();
         listed[2..].sort();
         let expected = ["k.o:", "k.hip", "for 900.h", "host.h", "prelude.h", "sys/system.h"];

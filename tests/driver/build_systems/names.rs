@@ -18,6 +18,7 @@ fn each_name_of_clang_acts_as_that_driver() {
         assert_eq!(project.command(&link, "-E -P language.c").ok().stdout.trim(), language, "{name}");
         assert_eq!(project.command(&link, &line).ok().stderr, "", "{name}");
         assert!(project.fat_binary("k.o") == project.fat_binary("clangs.o"), "{name}");
+        std::fs::remove_file(project.path("k.o")).unwrap();
         let link_line = project.command(&link, &format!("{BARE} -### k.hip")).ok().stderr;
         let driver = llvm_tool(name.trim_start_matches("amd"));
         assert_contains(&link_line, &[&format!("\"{}\"", driver.display()), "ld.lld"]);

@@ -42,7 +42,7 @@ fn it_is_private_and_can_be_cleared() {
 
 #[test]
 #[ignore = "needs clang 21"]
-fn damage_to_any_file_costs_one_compile() {
+fn damage_to_any_file_changes_no_output_and_is_mended() {
     let project = Project::new();
     let line = format!("{LINE} -MD");
     let object = project.warm(&line).object;

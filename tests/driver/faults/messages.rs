@@ -39,7 +39,7 @@ fn a_repeated_message_prints_once_and_names_its_sides() {
     for once in ["on every side\n  int x;\n  ^\nk.hip:9:1: note: its note\n", "on the GPUs\n  int y;\n"] {
         assert_eq!(messages.matches(once).count(), 1, "{messages}");
     }
-    assert_contains(&messages, &["gfx900", "gfx906", "host"]);
+    assert_contains(&messages, &["is from gfx900, gfx906, host\n", "is from gfx900, gfx906\n"]);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn clangs_repeated_warning_and_error_print_once() {
     for once in ["In file included from", "is deprecated", "explicitly marked", "warning: only here"] {
         assert_eq!(messages.matches(once).count(), 1, "{once}: {messages}");
     }
-    assert_contains(&messages, &["gfx900", "gfx906", "host"]);
+    assert_contains(&messages, &["is from gfx900, gfx906, host\n", "is from gfx906\n"]);
     project.write("k.hip", "int a = absent;\n");
     assert_eq!(project.bare_hipdrv(COMPILE).fails().stderr.matches("undeclared identifier").count(), 1);
 }

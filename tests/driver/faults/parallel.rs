@@ -67,6 +67,7 @@ fn a_token_that_comes_late_is_used() {
 }
 
 #[test]
+#[ignore = "needs make"]
 fn real_make_shares_its_slots_and_misses_no_token() {
     let mut stage = Stage::new();
     stage.unset("HIPDRV_JOBS").set("DRIVER", hipdrv().get_program());

@@ -155,7 +155,7 @@ fn the_table_has_every_gpu_of_current_rocm() {
 
 #[test]
 #[ignore = "needs clang 21"]
-fn generic_targets_run_where_current_rocm_says() {
+fn generic_targets_cover_most_gpus_and_from_clang_24_those_that_it_names() {
     let scratch = Scratch::new();
     let (generics, gpus): (Vec<_>, Vec<_>) =
         gpus_of_clang(&scratch).into_iter().partition(|gpu| gpu.ends_with("-generic"));

@@ -50,11 +50,9 @@ fn every_kind_of_cause_names_its_subject_and_has_advice_of_its_own() {
     project.write("trace/1.jobs.jsonl", kinds.split(' ').map(miss).collect::<String>());
     let shown = project.hipdrv("report trace --top 99").ok().stdout;
     let count = kinds.split(' ').count();
-    assert_eq!(
-        [shown.matches("SUBJECT?[2J?").count(), shown.matches("help: ").count()],
-        [count; 2],
-        "{shown}"
-    );
+    let advice: std::collections::BTreeSet<&str> =
+        shown.lines().filter(|line| line.contains("help: ")).collect();
+    assert_eq!([shown.matches("SUBJECT?[2J?").count(), advice.len()], [count; 2], "{shown}");
 }
 
 #[test]
