@@ -1,19 +1,19 @@
 //! Each line is built by clang and by hipdrv, and both must write the same.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
-use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, RelocationTarget};
-
-use crate::support::{BARE, KERNEL, Project, Run, clang_major, rocm_flags};
+use crate::support::{
+    BARE, KERNEL, Project, Run, assert_contains, assert_same_messages, clang_major, differences, rocm_flags,
+};
 
 type Files = BTreeMap<String, Vec<u8>>;
 
 struct Built {
     code: Option<i32>,
-    messages: BTreeSet<String>,
-    /// With what it printed.
+    stderr: String,
+    /// The files that it wrote, and its standard output.
     files: Files,
 }
 
@@ -26,99 +26,14 @@ fn built(project: &Project, command: &mut Command) -> Built {
         files.insert(name.clone(), project.read(&name));
         fs::remove_file(project.path(name)).unwrap();
     }
-    Built { code: outcome.code, messages: messages(&outcome.stderr), files }
+    Built { code: outcome.code, stderr: outcome.stderr, files }
 }
 
 #[track_caller]
 fn written(project: &Project, command: &mut Command) -> Files {
-    let Built { code, messages, files } = built(project, command);
-    assert_eq!(code, Some(0), "{command:?}: {messages:?}");
+    let Built { code, stderr, files } = built(project, command);
+    assert_eq!(code, Some(0), "{command:?}: {stderr}");
     files
-}
-
-/// Each diagnostic once, since hipdrv merges those that sides repeat. Each driver has its own name, and
-/// its own words for which job failed.
-fn messages(stderr: &str) -> BTreeSet<String> {
-    let diagnostic = |line: &str| {
-        let start =
-            ["warning: ", "error: ", "remark: ", "note: "].iter().filter_map(|kind| line.find(kind)).min()?;
-        let (place, text) = line.split_at(start);
-        let is_driver = place.contains("clang") || place.contains("hipdrv");
-        let is_summary = is_driver && (text.contains(" failed") || text.starts_with("note: "));
-        (!is_summary).then(|| if is_driver || place.contains("lld") { text } else { line }.to_owned())
-    };
-    // Clang 15's own faults: it makes the stack executable, and calls unused an option that it uses.
-    let is_fault = |line: &str| {
-        clang_major() == 15 && ["GNU-stack", "'-Xoffload-linker"].iter().any(|part| line.contains(part))
-    };
-    // Clang 24 also judges options against a GPU of no kind.
-    stderr
-        .lines()
-        .filter(|line| !is_fault(line) && !line.contains("processor 'amdgpu'"))
-        .filter_map(diagnostic)
-        .collect()
-}
-
-/// Files are compared by their bytes, but for two kinds. An object that got its GPU code afterwards has
-/// that at another place in the file, and so is compared by all but places. A program with `-fgpu-rdc`
-/// code has an object of hipdrv's making in it, and is compared by its fat binary and what it exports.
-fn facts(data: &[u8], is_rdc: bool) -> BTreeMap<String, String> {
-    let hash = |bytes: &[u8]| blake3::hash(bytes).to_string();
-    let has_gpu_code = |file: &object::File| {
-        let names = [".hip_fatbin", ".llvm.offloading", "__CLANG_OFFLOAD_BUNDLE__"];
-        file.sections().any(|section| names.iter().any(|name| section.name().unwrap().starts_with(name)))
-    };
-    let file = object::File::parse(data).ok().filter(has_gpu_code);
-    let Some(file) = file.filter(|file| is_rdc || file.kind() == ObjectKind::Relocatable) else {
-        return [("bytes".to_owned(), hash(data))].into();
-    };
-    let mut facts = BTreeMap::new();
-    let mut add = |name: &str, fact: String| {
-        let key = (0..).map(|count| format!("{name} {count}")).find(|key| !facts.contains_key(key)).unwrap();
-        facts.insert(key, fact);
-    };
-    if file.kind() != ObjectKind::Relocatable {
-        add(".hip_fatbin", hash(file.section_by_name(".hip_fatbin").unwrap().data().unwrap()));
-        let names = file.dynamic_symbols().map(|symbol| (symbol.name().unwrap(), symbol.is_undefined()));
-        names.for_each(|(name, is_undefined)| add(name, is_undefined.to_string()));
-        return facts;
-    }
-    let place = |symbol: &object::Symbol| {
-        let section = symbol.section_index().map(|index| file.section_by_index(index).unwrap());
-        format!("{} in {:?}", symbol.name().unwrap(), section.as_ref().map(|section| section.name().unwrap()))
-    };
-    for section in file.sections().filter(|section| section.kind() != object::SectionKind::Metadata) {
-        let name = section.name().unwrap();
-        add(
-            name,
-            format!(
-                "{:?} {} {} {}",
-                section.flags(),
-                section.align(),
-                section.size(),
-                hash(section.data().unwrap())
-            ),
-        );
-        for (at, relocation) in section.relocations() {
-            let target = match relocation.target() {
-                RelocationTarget::Symbol(index) => place(&file.symbol_by_index(index).unwrap()),
-                other => format!("{other:?}"),
-            };
-            add(
-                &format!("relocation {name}+{at}"),
-                format!("{:?} {target} {}", relocation.flags(), relocation.addend()),
-            );
-        }
-    }
-    for symbol in file.symbols().filter(|symbol| symbol.kind() != object::SymbolKind::Section) {
-        add(&place(&symbol), format!("{} {} {:?}", symbol.address(), symbol.size(), symbol.flags()));
-    }
-    facts
-}
-
-fn differences(ours: &[u8], theirs: &[u8], is_rdc: bool) -> BTreeSet<String> {
-    let (ours, theirs) = (facts(ours, is_rdc), facts(theirs, is_rdc));
-    ours.keys().chain(theirs.keys()).filter(|key| ours.get(*key) != theirs.get(*key)).cloned().collect()
 }
 
 fn project() -> Project {
@@ -129,19 +44,20 @@ fn project() -> Project {
     project
 }
 
-/// Returns the exit code of both.
+/// Returns what hipdrv built.
 #[track_caller]
-fn assert_same_in(project: &Project, words: &str) -> Option<i32> {
+fn assert_same_in(project: &Project, words: &str) -> Built {
     let words = format!("-cuid=unit {words}");
     let (theirs, ours) =
         (built(project, &mut project.clang(&words)), built(project, &mut project.hipdrv(&words)));
-    assert_eq!((ours.code, &ours.messages), (theirs.code, &theirs.messages), "{words}");
+    assert_same_messages(&ours.stderr, &theirs.stderr, &words);
+    assert_eq!(ours.code, theirs.code, "{words}");
     assert_eq!(ours.files.keys().collect::<Vec<_>>(), theirs.files.keys().collect::<Vec<_>>(), "{words}");
     for (name, data) in &theirs.files {
         let differ = differences(&ours.files[name], data, words.contains("-fgpu-rdc"));
         assert!(differ.is_empty(), "{words}: {name} differs in {differ:?}");
     }
-    ours.code
+    ours
 }
 
 /// Each of `lines` after `start` builds. `N: ` before a line gives the first clang that can, and `N..M: `
@@ -153,7 +69,7 @@ fn assert_same(start: &str, lines: &[&str]) {
         let (versions, line) = line.split_once(": ").unwrap_or(("0", line));
         let (since, until) = versions.split_once("..").unwrap_or((versions, "99"));
         if (since.parse().unwrap()..until.parse().unwrap()).contains(&clang_major()) {
-            assert_eq!(assert_same_in(&project, &format!("{BARE} {start} {line}")), Some(0), "{line}");
+            assert_eq!(assert_same_in(&project, &format!("{BARE} {start} {line}")).code, Some(0), "{line}");
         }
     }
 }
@@ -175,7 +91,13 @@ fn the_comparison_sees_what_a_relocation_points_to() {
 fn warnings_errors_and_the_exit_status() {
     let project = project();
     let on_device = |text: &str| format!("\n#ifdef __HIP_DEVICE_COMPILE__\n{text}\n#endif");
+    project.write(
+        "old.h",
+        "[[deprecated(\"use another\")]] int old();\ninline int calls_old() { return old(); }\n",
+    );
     let cases = [
+        ("#include \"old.h\"".to_owned(), "-c --offload-arch=gfx1030", 0),
+        (format!("#warning on each side{}", on_device("#warning on a GPU")), "-c", 0),
         ("int unused(int x) { int y; return x; }".to_owned(), "-c -Wall", 0),
         ("int unused(int x) { int y; return x; }".to_owned(), "-c -Wall -Werror", 1),
         (on_device("#warning on a GPU"), "-c", 0),
@@ -190,8 +112,9 @@ fn warnings_errors_and_the_exit_status() {
     for (text, options, code) in cases {
         project.write("k.hip", format!("{KERNEL}{text}\n"));
         let words = format!("{BARE} --offload-arch=gfx906 k.hip {options}");
-        assert!(!built(&project, &mut project.clang(&words)).messages.is_empty(), "{text}");
-        assert_eq!(assert_same_in(&project, &words), Some(code), "{text}");
+        let built = assert_same_in(&project, &words);
+        assert_eq!(built.code, Some(code), "{text}");
+        assert_contains(&built.stderr, &[if code == 0 { "warning: " } else { "error: " }]);
     }
 }
 
@@ -214,7 +137,7 @@ fn with_hips_own_headers_and_device_libraries() {
     let project = project();
     project.write("saxpy.hip", include_str!("../../fixtures/saxpy.hip"));
     let words = format!("{} -O3 -c saxpy.hip --offload-arch=gfx90a:xnack+", rocm_flags());
-    assert_eq!(assert_same_in(&project, &words), Some(0));
+    assert_eq!(assert_same_in(&project, &words).code, Some(0));
 }
 
 #[test]
@@ -304,7 +227,7 @@ fn preprocessed_hip_keeps_its_code_for_a_gpu_that_is_not_the_default() {
     let driver = if clang_major() >= 23 { "--no-offload-new-driver" } else { "" };
     project.bare_hipdrv(&format!("{driver} --offload-arch=gfx1030 -E k.hip -o k.hipi")).ok();
     let words = format!("{driver} -nogpulib --offload-arch=gfx1030 -c -x hip-cpp-output k.hipi");
-    assert_eq!(assert_same_in(&project, &words), Some(0));
+    assert_eq!(assert_same_in(&project, &words).code, Some(0));
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod fake_rocm;
 mod fat_binary;
+mod messages;
+mod outputs;
 mod project;
 mod run;
 mod sources;
@@ -9,6 +11,8 @@ mod tools;
 
 pub use fake_rocm::FakeRocm;
 pub use fat_binary::{bundle_entries, section};
+pub use messages::assert_same_messages;
+pub use outputs::differences;
 pub use project::Project;
 pub use run::{Outcome, Run, assert_contains, restore_signals};
 pub use sources::{BARE, KERNEL, PRELUDE, PRINTING_RUNTIME};
