@@ -1,4 +1,4 @@
-//! A seeded mutation fuzzer for every parser. `docs/reliability.md` says how to run it for long.
+//! A seeded mutation fuzzer for every parser. `docs/contributing.md` says how to run it for long.
 
 mod allocations;
 mod binary;
