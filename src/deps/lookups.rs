@@ -8,7 +8,6 @@ use memchr::memmem;
 
 use crate::diagnostics::BACK_END_GROUPS;
 use crate::formats::text::directives::{HeaderName, Line, Source, identifier, is_identifier_byte};
-use crate::formats::text::outline::is_among;
 use crate::job::Bypass;
 use crate::toolchain::Cc1;
 
@@ -31,6 +30,10 @@ pub struct Lookups {
     pub steers_back_end: bool,
     pub is_system_header: bool,
     pub bypass: Option<Bypass>,
+}
+
+fn is_among(word: &[u8], words: &str) -> bool {
+    words.split(' ').any(|known| known.as_bytes() == word)
 }
 
 impl Lookups {

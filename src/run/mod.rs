@@ -18,8 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use graph::{Backend, Coroutine, Lane, Node};
-pub use pool::{Lease, Pool};
-pub use slots::{Jobserver, Limits, cores};
+pub use slots::{Jobserver, Limits};
 pub use status::StatusLine;
 pub use streams::say;
 pub use workspace::Workspace;

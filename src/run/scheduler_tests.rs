@@ -8,8 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 
 use super::*;
+use crate::run::Backend;
+use crate::run::pool::Pool;
 use crate::run::slots::SlotLimit;
-use crate::run::{Backend, Pool};
 use crate::sys::lock::Claim;
 
 /// A test that waits this long has hung.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::account::Served;
 use super::clang::{FIRST_TO_DUMP_USE_LISTS, FrontEnd};
 use super::compile::{Compiled, Unit};
-use super::headers::Reused;
+use super::headers::Pch;
 use super::key::stable_words;
 use super::verify::Shortcut;
 use crate::cache::{ActionKey, ActionResult, Kind, Listed, outputs};
@@ -150,7 +150,7 @@ impl Unit<'_> {
         self.clang.reuse.location.current_folder.as_os_str().as_encoded_bytes().into()
     }
 
-    pub fn known_back_end(&self, front_end: &FrontEnd, headers: Option<&Reused>) -> Option<Known> {
+    pub fn known_back_end(&self, front_end: &FrontEnd, headers: Option<&Pch>) -> Option<Known> {
         let ir = &front_end.summary;
         let key = self.back_end_key(ir)?;
         let said = headers
@@ -187,7 +187,7 @@ impl Unit<'_> {
         &self,
         known: &Known,
         front_end: &FrontEnd,
-        headers: Option<&Reused>,
+        headers: Option<&Pch>,
     ) -> Result<Option<Compiled>> {
         let (clang, run) = (&self.clang, &self.clang.run);
         // What is left is short, so longer jobs go first and this one fills a gap at the end.
@@ -198,7 +198,7 @@ impl Unit<'_> {
         let snapshot = clang.snapshot(&unit.reads, None);
         let Some(read) = clang
             .files_read(&snapshot, &unit.reads, None)
-            .filter(|_| headers.is_none_or(|headers| headers.check(&unit.reads, &self.cache.local).is_ok()))
+            .filter(|_| headers.is_none_or(|headers| headers.check_reads(&unit.reads).is_ok()))
         else {
             return Ok(None);
         };
@@ -226,7 +226,7 @@ impl Unit<'_> {
         cc1: &Cc1,
         front_end: &FrontEnd,
         finished: &Finished,
-        headers: Option<&Reused>,
+        headers: Option<&Pch>,
     ) -> Result<Option<Learnt>> {
         let ir = &front_end.summary;
         let time = (finished.started + finished.time)

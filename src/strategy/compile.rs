@@ -145,7 +145,7 @@ impl Unit<'_> {
         run.story().last_memory = self.last_run.as_ref().map_or(0, |last| last.memory);
         // A look-up that failed halfway may have left messages.
         let _ = fs::remove_file(run.task.stderr());
-        let headers = self.sight_headers();
+        let headers = self.pch_selector();
         run.turn(self.last_run.as_ref().map_or_else(|| guess_time(&run), |last| last.time)).await;
         if let Some(compiled) = remote::compile(&self.clang).await? {
             return Ok(compiled);

@@ -67,7 +67,7 @@ pub struct Job<'a> {
 /// A job that has ended.
 pub struct Ran {
     pub finished: Finished,
-    stdout: PathBuf,
+    pub stdout: PathBuf,
     pub stderr: PathBuf,
 }
 

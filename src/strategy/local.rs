@@ -10,8 +10,9 @@ use anyhow::Result;
 use super::back_end::Known;
 use super::clang::{Attempt, FrontEnd};
 use super::compile::{Code, Compiled, Unit};
-use super::headers::{Choosing, Reused};
+use super::headers::{Pch, PchSelector, Reason, Selection};
 use super::jobs::{Purpose, Ran};
+use super::verify::Shortcut;
 use crate::deps::{Reads, Snapshot};
 use crate::formats::text::preprocessed;
 use crate::job::Bypass;
@@ -23,19 +24,35 @@ const WORTH_A_SECOND_FRONT_END: u32 = 10;
 /// Why a compile was ended after its front end.
 #[derive(Clone)]
 enum Stop {
-    Distrusted(String),
+    Distrusted(Reason),
     Known(Arc<Known>),
 }
 
 impl<'a> Unit<'a> {
-    pub async fn compile_here(&self, headers: Result<Choosing<'_, 'a>, String>) -> Result<Compiled> {
-        let (headers, _parsing) = match headers {
-            Ok(choosing) => choosing.choose().await?,
-            Err(why) => {
+    pub fn against_header_reuse(&self) -> Option<&str> {
+        let distrusted = || (!self.trusts(Shortcut::HeaderReuse)).then_some("it once made a difference");
+        self.cache.settings.no_header_reuse.or_else(distrusted)
+    }
+
+    pub fn pch_selector(&self) -> Result<PchSelector<'a>, Reason> {
+        match self.against_header_reuse() {
+            Some(why) => Err(Reason::Off(why.into())),
+            None => PchSelector::new(&self.clang, self.cache, &self.inputs.compiler),
+        }
+    }
+
+    pub async fn compile_here(&self, selector: Result<PchSelector<'a>, Reason>) -> Result<Compiled> {
+        let selection = match selector {
+            Ok(selector) => selector.select().await?,
+            Err(why) => Selection::Plain(why),
+        };
+        let headers = match selection {
+            Selection::Pch(pch) => Some(pch),
+            Selection::Plain(why) => {
                 if self.cache.settings.asks_for_header_reuse {
-                    self.clang.run.fall_back(CauseKind::NoHeaderReuse, why);
+                    self.clang.run.fall_back(CauseKind::NoHeaderReuse, why.to_string());
                 }
-                (None, None)
+                None
             }
         };
         if let Some(headers) = headers {
@@ -45,14 +62,14 @@ impl<'a> Unit<'a> {
                     self.clang.run.note(format!("headers reused, up to {}", headers.end()));
                     return Ok(compiled);
                 }
-                Err(why) => self.clang.run.fall_back(CauseKind::NoHeaderReuse, why),
+                Err(why) => self.clang.run.fall_back(CauseKind::NoHeaderReuse, why.to_string()),
             }
         }
         self.compile_with(None).await?.map_err(anyhow::Error::msg)
     }
 
     /// The inner error says why `headers` must not be used.
-    async fn compile_with(&self, headers: Option<Arc<Reused>>) -> Result<Result<Compiled, String>> {
+    async fn compile_with(&self, headers: Option<Arc<Pch>>) -> Result<Result<Compiled, Reason>> {
         let flags = headers.as_ref().map_or_else(|| self.clang.flags(), |headers| headers.flags.clone());
         let was_slow = self.last_run.as_ref().map_or(Duration::ZERO, |last| last.time)
             >= self.cache.settings.least_back_end_time * WORTH_A_SECOND_FRONT_END;
@@ -62,7 +79,7 @@ impl<'a> Unit<'a> {
             let (unit, reused) = (self.clone(), headers.clone());
             let stop = move |front_end: &FrontEnd| match reused
                 .as_ref()
-                .and_then(|reused| reused.distrust(front_end))
+                .and_then(|reused| reused.inspect(front_end).err())
             {
                 Some(why) => Some(Stop::Distrusted(why)),
                 None => may_skip
@@ -90,22 +107,22 @@ impl<'a> Unit<'a> {
         ran: Ran,
         mut reads: Option<Box<Reads>>,
         front_end: Option<&FrontEnd>,
-        headers: Option<&Reused>,
-    ) -> Result<Result<Compiled, String>> {
+        headers: Option<&Pch>,
+    ) -> Result<Result<Compiled, Reason>> {
         if let Some(headers) = headers {
             // Only a plain compile is sure to fail as clang does.
             let (Some(reads), Some(front_end)) = (&mut reads, front_end) else {
-                return Ok(Err("it failed with them".into()));
+                return Ok(Err(Reason::CompileFailed));
             };
-            let checked =
-                headers.distrust(front_end).map_or_else(|| headers.check(reads, &self.cache.local), Err);
-            let hidden = checked.and_then(|()| headers.hide(reads, &self.clang.depfile(), &ran.stderr));
+            let checked = headers.inspect(front_end).and_then(|()| headers.check_reads(reads));
+            let hidden =
+                checked.and_then(|()| headers.strip_pch_paths(reads, &self.clang.depfile(), &ran.stderr));
             if let Err(why) = hidden {
                 return Ok(Err(why));
             }
         }
         let exit = self.clang.run.adopt(&ran)?;
-        let known = headers.map(|headers| &headers.snapshot);
+        let known = headers.map(Pch::snapshot);
         let mut snapshot =
             reads.as_ref().ok_or(Bypass::HiddenInput).and_then(|reads| self.clang.snapshot(reads, known));
         let includes_files = match (front_end, &snapshot) {

@@ -30,7 +30,6 @@ impl Claim {
     }
 
     /// Waits for the claim on another thread. Returns `None` after `timeout`, or if the file cannot be locked.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub async fn wait(path: &Path, timeout: Duration) -> Option<Self> {
         if let Some(claim) = Self::try_take(path).ok()? {
             return Some(claim);

@@ -76,7 +76,11 @@ impl Source {
             let piece = &rest[..length];
             owed += memchr::memchr_iter(b'\n', piece).count();
             if is_kept {
-                out.extend(piece.iter().filter(|&&byte| byte != b'\n'));
+                // Only a literal has line breaks here. All but a raw string's follow a backslash.
+                for part in piece.lines_with_terminator() {
+                    let continued = part.rfind_byte(b'\\').filter(|&at| splice(&part[at..]).is_some());
+                    out.extend(continued.map_or(part.strip_suffix(b"\n").unwrap_or(part), |at| &part[..at]));
+                }
             } else if piece[0] == b'/' {
                 out.push(b' ');
             }
@@ -112,8 +116,8 @@ fn line_comment(text: &[u8]) -> usize {
 fn literal(before: &[u8], text: &[u8]) -> usize {
     let prefix_start = before.iter().rposition(|&byte| !is_identifier_byte(byte)).map_or(0, |at| at + 1);
     let (prefix, quote) = (&before[prefix_start..], text[0]);
-    if quote == b'\'' && !matches!(prefix, b"" | b"L" | b"u" | b"U" | b"u8") {
-        // A separator of digits, or an apostrophe in the text of `#error`.
+    if quote == b'\'' && prefix.first().is_some_and(u8::is_ascii_digit) {
+        // It separates digits. Any other apostrophe opens a literal, even in the text of `#error`.
         return 1;
     }
     if let (b'"', b"R" | b"LR" | b"uR" | b"UR" | b"u8R", Some(open)) =
@@ -156,6 +160,15 @@ mod tests {
         let text = "\u{feff}# /* a\r\n*/ include \\\r\n<a.h> // \\\n#no\n\"/*\" 1'0 '\"' R\"x(\n#no )\" )x\"\n\
                     #error don't\n/*\n#no\n*/#define X \"//\"";
         assert_eq!(directives(text), ["1:include <a.h>", "7:error don't", "8:define X \"//\""]);
+    }
+
+    #[test]
+    fn a_literal_goes_on_after_a_backslash_and_hides_a_comment() {
+        let text = "#define A \"the \\\nname\"\n#error don't use src/*.hip\n#define B /* b */";
+        assert_eq!(
+            directives(text),
+            ["1:define A \"the name\"", "3:error don't use src/*.hip", "4:define B "]
+        );
     }
 
     #[test]

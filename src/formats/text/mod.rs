@@ -2,6 +2,5 @@
 
 pub mod depfile;
 pub mod directives;
-pub mod outline;
 pub mod preprocessed;
 pub mod quoting;

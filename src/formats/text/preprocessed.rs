@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::outline::{is_among, tokens};
+use super::directives::{identifier, is_identifier_byte};
 use crate::formats::llvm::ir::reads_files;
 
 #[derive(Debug, Clone, Copy)]
@@ -15,6 +15,11 @@ pub struct Line<'a> {
 impl Line<'_> {
     pub fn place(&self) -> String {
         format!("{}:{}", self.file.strip_prefix(b"./").unwrap_or(self.file).as_bstr(), self.number)
+    }
+
+    /// Whether it comes from clang's predefined macros or from the command line.
+    pub fn is_clangs_own(&self) -> bool {
+        self.file.starts_with(b"<")
     }
 
     /// What follows `#pragma`.
@@ -48,6 +53,28 @@ pub fn marked_file(line: &[u8]) -> Option<&[u8]> {
     Some(line.strip_prefix(b"# ")?.split_once_str(" \"")?.1.rsplit_once_str("\"")?.0)
 }
 
+/// Splits a line that has no comments into words, literals and single marks.
+pub fn tokens(mut line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        line = line.trim_ascii_start();
+        let length = match *line {
+            [] => return None,
+            [quote @ (b'"' | b'\''), ..] => {
+                let mut at = 1;
+                while line.get(at).is_some_and(|&byte| byte != quote) {
+                    at += if line[at] == b'\\' { 2 } else { 1 };
+                }
+                line.len().min(at + 1)
+            }
+            [b'0'..=b'9', ..] => {
+                line.iter().take_while(|&&byte| is_identifier_byte(byte) || b".'".contains(&byte)).count()
+            }
+            _ => identifier(line).0.len().max(1),
+        };
+        line.split_off(..length)
+    })
+}
+
 /// The files that are entered as system headers.
 pub fn system_headers(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let markers = text.lines().filter_map(|line| line.strip_prefix(b"# 1 \"")?.rsplit_once_str("\""));
@@ -57,7 +84,7 @@ pub fn system_headers(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Whether an `asm` statement may have the assembler read a file.
 pub fn assembly_reads_files(text: &[u8]) -> bool {
     let mut all = lines(text).flat_map(|line| tokens(line.text));
-    while all.any(|token| is_among(token, "asm __asm __asm__")) {
+    while all.any(|token| matches!(token, b"asm" | b"__asm" | b"__asm__")) {
         let (mut joined, mut is_raw) = (Vec::new(), false);
         for token in all.by_ref().take_while(|&token| token != b";") {
             is_raw |= token == b"R";

@@ -5,8 +5,6 @@ __attribute__((global)) void hipdrv_kernel() {}
 #else
 #define HIPDRV_SIDE
 #endif
-#define HIPDRV_QUOTE(...) #__VA_ARGS__
-#define HIPDRV_SHOW(name, ...) HIPDRV_SIDE char name[] = HIPDRV_QUOTE(__VA_ARGS__);
 struct hipdrv_layout { char hipdrv_a; double hipdrv_b; int hipdrv_c : 3; char hipdrv_d : 3; };
 HIPDRV_SIDE float hipdrv_function(float hipdrv_x) { return hipdrv_x * hipdrv_x + 0.1f; }
 HIPDRV_SIDE int hipdrv_data = sizeof(hipdrv_layout) + 100 * __COUNTER__, hipdrv_zero;

@@ -27,10 +27,9 @@ pub struct Tree<'a> {
 /// All that some includes lead to, in every branch, taken or not.
 #[derive(Clone, Default)]
 pub struct Reach {
-    pub own: Vec<(PathBuf, Stamp)>,
     stamps: HashSet<Stamp>,
     system: HashSet<Vec<u8>>,
-    /// Of the contents of `own`.
+    /// The digest of the project's own headers among them.
     pub fingerprint: Digest,
     /// Roughly how many bytes clang parses.
     pub size: u64,
@@ -72,10 +71,10 @@ impl<'a> Tree<'a> {
 
     /// Never opens a pipe, whose content is for the compiler.
     pub fn read(&self, file: &Path) -> Option<Vec<u8>> {
-        file.is_file().then(|| fs::read(file).ok())?
+        if file.is_file() { fs::read(file).ok() } else { None }
     }
 
-    /// None for a header of the system's, or one that is missing.
+    /// Returns `None` for a header of the system's, or one that is missing.
     pub fn find(&self, header: &HeaderName, beside: Option<&Path>) -> Option<(PathBuf, Stamp)> {
         let for_quotes = beside.into_iter().chain(self.quote_folders.iter().map(|folder| &**folder));
         let folders =
@@ -83,16 +82,6 @@ impl<'a> Tree<'a> {
         let mut paths =
             folders.take_while(|_| !self.is_exhausted()).map(|folder| folder.join(path_of(&header.name)));
         paths.find_map(|path| self.stamp(&path).map(|stamp| (path, stamp)))
-    }
-
-    /// The names in one of the project's files that are not the project's.
-    pub fn system_includes(&self, file: &Path) -> Vec<Vec<u8>> {
-        let text = self.stamp(file).and_then(|stamp| self.files.scan(file, stamp));
-        let names = text.iter().flat_map(|text| &text.lookups.names);
-        names
-            .filter(|name| self.find(name, Some(folder_of(file))).is_none())
-            .map(|name| name.name.clone())
-            .collect()
     }
 
     /// Adds `header`, as a file in the folder `beside` includes it.
@@ -111,7 +100,6 @@ impl<'a> Tree<'a> {
             reach.size += stamp.size.max(1);
             let names = text.iter().flat_map(|text| text.lookups.names.iter().rev());
             pending.extend(names.map(|name| (name.clone(), folder_of(&path).to_owned())));
-            reach.own.push((path, stamp));
         }
     }
 }

@@ -4,8 +4,6 @@ use std::collections::HashMap;
 
 use bstr::ByteSlice;
 
-use super::digest::name_at;
-
 const VERSION: &str = "@__oclc_ISA_version";
 
 pub struct IsaTests<'a> {
@@ -116,4 +114,10 @@ impl<'a> IsaTests<'a> {
             .map(|(version, _)| *version)
             .collect()
     }
+}
+
+/// Returns the name of a register, which `text` starts with.
+fn name_at(text: &[u8]) -> &[u8] {
+    let end = text.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"._$-".contains(byte));
+    &text[..end.unwrap_or(text.len())]
 }

@@ -14,8 +14,8 @@ const SIDES: [&str; 2] = ["--cuda-device-only", "--cuda-host-only"];
 
 /// A project whose `own.h` is `PRELUDE` and then `header`.
 fn project_with(header: &str) -> Project {
-    let project = Project::new();
-    project.write("own.h", format!("{PRELUDE}{header}\n"));
+    let mut project = Project::new();
+    project.set("HIPDRV_PCH", "on").write("own.h", format!("{PRELUDE}{header}\n"));
     project
 }
 

@@ -19,8 +19,8 @@ const PARTS: &[(&str, &[&str])] = &[
         &["KERNEL(@, reaches@())", "int use@() { return reaches@(); }", "int use@() { return 1; }"],
     ),
     (
-        "__device__ int gpu@();\ninline HD int reaches@() { return gpu@(); }",
-        &["int use@() { return reaches@(); }", "int use@() { return 1; }"],
+        "constexpr auto twice@ = [](int x) { return 2 * x; };",
+        &["KERNEL(@, twice@(*p))", "constexpr auto own@ = [](int x) { return x * x; };\nKERNEL(@, own@(*p))"],
     ),
     (
         "constexpr int checked@(int x) { if (x < 0) throw x; return x; }",

@@ -37,7 +37,7 @@ fn reused_and_clangs(project: &Project, source: &str, options: &str) -> [Vec<u8>
 #[test]
 #[ignore = "needs clang 15, 19, 21, 23"]
 fn real_headers_give_clangs_bytes_and_verdicts() {
-    let project = Project::new();
+    let project = project_with("");
     for options in ["-c -O3 --cuda-device-only", "-c -O3 --cuda-host-only"] {
         let [ours, theirs] = reused_and_clangs(&project, SOURCE, options);
         assert!(ours == theirs, "{options}");
@@ -54,7 +54,7 @@ fn real_headers_give_clangs_bytes_and_verdicts() {
 #[test]
 #[ignore = "needs clang 15, 19, 21, 23"]
 fn under_debug_information_the_code_is_clangs() {
-    let [ours, theirs] = reused_and_clangs(&Project::new(), SOURCE, "-c -O2 -g --cuda-device-only");
+    let [ours, theirs] = reused_and_clangs(&project_with(""), SOURCE, "-c -O2 -g --cuda-device-only");
     let code = |bundle: &[u8], name: &str| {
         let entries = crate::support::bundle_entries(bundle);
         crate::support::section(entries.iter().find(|(id, _)| id.contains("gfx")).unwrap().1, name)
@@ -69,6 +69,6 @@ fn under_debug_information_the_code_is_clangs() {
 fn thrust_gives_clangs_bytes() {
     let source = "#include <thrust/device_vector.h>\n#include <thrust/reduce.h>\n\
                   int sum(thrust::device_vector<int>& values) { return thrust::reduce(values.begin(), values.end()); }\n";
-    let [ours, theirs] = reused_and_clangs(&Project::new(), source, "-c -O3 --cuda-device-only");
+    let [ours, theirs] = reused_and_clangs(&project_with(""), source, "-c -O3 --cuda-device-only");
     assert!(ours == theirs);
 }

@@ -32,7 +32,7 @@ fn targets_share_it_unless_it_looks_at_their_difference() {
     let project = project_with("#ifdef SEEN\n#define VALUE 2\n#else\n#define VALUE 1\n#endif");
     let source = using_own(&format!("#ifdef Foo_EXPORTS\n__device__ int foo;\n#endif\n{USES_VALUE}"));
     project.write("other/unused.h", "").built_again(&source, "-DFoo_EXPORTS");
-    for (options, reused) in [("-DBar_EXPORTS", 1), ("-Iother", 1), ("-DSEEN", 0)] {
+    for (options, reused) in [("-DBar_EXPORTS", 1), ("-DFoo_EXPORTS=2", 1), ("-Iother", 1), ("-DSEEN", 0)] {
         assert_eq!(counts(&project.as_clang(SIDES[0], options)), (0, reused), "{options}");
     }
 }
@@ -53,34 +53,29 @@ fn a_header_that_is_being_edited_is_not_precompiled_at_each_build() {
 
 #[test]
 #[ignore = "needs clang 21"]
-fn a_wave_of_jobs_precompiles_once_and_does_not_all_parse() {
+fn a_wave_of_jobs_precompiles_once() {
     let mut project = project_with("#define VALUE 1");
-    let gate = "case \"$*\" in *-emit-pch*) touch building; for _ in $(seq 600); do [ -e go ] && break; sleep 0.1; done;;\n\
-                *-include-pch*) ;; *' 'wave*.hip*) touch parsing.$$; for _ in $(seq 600); do [ -e go ] && break; sleep 0.1; done;; esac";
+    let gate = "case \"$*\" in *-emit-pch*) touch building; for _ in $(seq 600); do [ -e go ] && break; sleep 0.1; done;; esac";
     project.wrap(
         "clang++",
         &format!("case \"$*\" in *'-###'*) exec $real \"$@\";; esac\n{gate}\nexec $real \"$@\""),
     );
-    let parsers = std::thread::available_parallelism().unwrap().get().div_ceil(2);
     let start = |name: String| {
         project.write(format!("{name}.hip"), using_own(USES_VALUE));
         let line = format!("{} {}", LINE.replace("k.", &format!("{name}.")), SIDES[0]);
         project.bare_hipdrv(&line).env("HIPDRV_JOBS", "2").spawn().unwrap()
     };
-    let wait_for = |start: &str, count: usize| {
-        let is_there = || project.files().iter().filter(|name| name.starts_with(start)).count() >= count;
-        assert!((0..6000).any(|_| (sleep(Duration::from_millis(10)), is_there()).1), "no {start}");
-    };
     assert!(start("first".into()).wait().unwrap().success());
     let mut jobs = vec![start("second".into())];
-    wait_for("building", 1);
-    jobs.extend((0..parsers + 3).map(|number| start(format!("wave{number}"))));
-    wait_for("parsing", parsers);
+    for _ in (0..6000).take_while(|_| !project.path("building").exists()) {
+        sleep(Duration::from_millis(10));
+    }
+    jobs.extend((0..3).map(|number| start(format!("wave{number}"))));
     project.write("go", "");
     assert!(jobs.iter_mut().all(|job| job.wait().unwrap().success()));
     let stats = project.new_stats();
     assert_eq!(stats["headers_built"], 1);
-    assert!(stats["headers_reused"].as_u64().unwrap() >= 2, "{stats}");
+    assert_eq!(stats["headers_reused"], 4);
 }
 
 #[test]

@@ -1,31 +1,34 @@
-//! The directives that a unit opens with, followed into the project's own headers.
+//! Finds a source's preambles: the directives that it opens with, followed into the project's own headers.
 //!
-//! They are copied into a *list*, which clang can precompile. Conditions are copied too, so only clang
-//! decides them. Each place where the list could end is a candidate.
+//! They are copied into a text that clang can precompile. Conditions are copied too, so only clang decides
+//! them. Each place where the copy could end gives one preamble. A mistake here costs only time, since clang
+//! confirms the copy before it is used.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 
 use super::tree::{Reach, SYSTEM_HEADER_SIZE, Tree, folder_of};
 use crate::formats::text::directives::{HeaderName, Line, Source, identifier};
-use crate::formats::text::outline::{is_among, tokens};
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
 use crate::text::path_of;
 
 const MAX_DEPTH: usize = 16;
-const MAX_CANDIDATES: usize = 96;
-/// Stands for a line that cannot be copied, in a branch that must then not be taken.
-pub const NOT_TAKEN: &str = "#error a branch with code in it is taken";
-/// In the list these would have other values.
-const OF_PLACE: &str =
-    "__LINE__ __FILE__ __FILE_NAME__ __BASE_FILE__ __INCLUDE_LEVEL__ __COUNTER__ __has_include_next";
+const MAX_LINES: usize = 2000;
+/// Beyond this many, a preamble is kept only if it is the longest, or is clearly larger than the one before.
+const MANY_PREAMBLES: usize = 64;
+/// This stands for a line that cannot be copied, in a branch that must then not be taken.
+const NOT_TAKEN: &str = "#error a branch with code in it is taken";
+/// These would have other values in the copy.
+const OF_PLACE: [&str; 6] =
+    ["__LINE__", "__FILE_", "__BASE_FILE__", "__INCLUDE_LEVEL__", "__COUNTER__", "__has_include_next"];
 
 /// Files and lines, outermost first.
-pub type Stack = Vec<(PathBuf, usize)>;
+type Stack = Vec<(PathBuf, usize)>;
 
-/// A file whose first lines are in the list, less its guard, since the compile must still enter it.
+/// A file whose first lines are in the preamble, less its guard, since the compile must still enter it.
 #[derive(Debug, Clone)]
 pub struct Entered {
     pub path: PathBuf,
@@ -34,24 +37,27 @@ pub struct Entered {
 }
 
 #[derive(Clone, Default)]
-pub struct Candidate {
-    pub list: Vec<u8>,
-    /// Where each line of the list comes from.
-    pub stacks: Vec<Stack>,
+pub struct Preamble {
+    pub text: Vec<u8>,
+    /// Where each line of the preamble comes from.
+    pub stacks: Vec<Arc<Stack>>,
     pub entered: Vec<Entered>,
-    /// Whether the list names a header by its place beside the source.
+    /// Whether the preamble names a header by its place beside the source.
     pub needs_folder: bool,
     pub fingerprint: Digest,
     pub size: u64,
 }
 
-impl Candidate {
-    /// The last line that it holds.
+impl Preamble {
+    /// Names the last line that it holds.
     pub fn end(&self) -> String {
         let shown = |(file, line): &(PathBuf, usize)| {
             format!("{}:{line}", file.strip_prefix(".").unwrap_or(file).display())
         };
-        self.stacks.last().and_then(|stack| stack.last()).map_or("the source's first line".into(), shown)
+        self.stacks
+            .last()
+            .and_then(|stack| stack.last())
+            .map_or("the headers before the source".into(), shown)
     }
 }
 
@@ -68,14 +74,14 @@ struct Walk<'a> {
     source_folder: &'a Path,
     keeps_spellings: bool,
     stack: Stack,
-    open: Candidate,
+    open: Preamble,
     reach: Reach,
-    candidates: Vec<Candidate>,
+    preambles: Vec<Preamble>,
 }
 
-/// From the shortest to the longest.
-pub fn candidates(source: &Path, start: &Start, tree: &Tree) -> Vec<Candidate> {
-    let (stack, open, mut reach, candidates): (_, _, Reach, _) = Default::default();
+/// The shortest comes first.
+pub fn find_all(source: &Path, start: &Start, tree: &Tree) -> Vec<Preamble> {
+    let (stack, open, mut reach, preambles): (_, _, Reach, _) = Default::default();
     reach.size = if start.has_wrapper { 4 * SYSTEM_HEADER_SIZE } else { 0 };
     start.forced.iter().for_each(|header| tree.include(&mut reach, header, Path::new(".")));
     let mut walk = Walk {
@@ -85,13 +91,13 @@ pub fn candidates(source: &Path, start: &Start, tree: &Tree) -> Vec<Candidate> {
         stack,
         open,
         reach,
-        candidates,
+        preambles,
     };
     walk.offer();
     if let Some(stamp) = tree.stamp(source) {
         walk.file(source, stamp);
     }
-    walk.candidates
+    walk.preambles
 }
 
 fn is_once(line: &Line) -> bool {
@@ -128,18 +134,26 @@ fn guard<'a, 'b>(lines: &'b [Line<'a>]) -> Option<(&'a [u8], &'b [Line<'a>])> {
 
 impl Walk<'_> {
     fn offer(&mut self) {
-        if self.reach.size > 0 {
-            self.candidates.push(Candidate {
-                fingerprint: self.reach.fingerprint,
-                size: self.reach.size,
-                ..self.open.clone()
-            });
+        if self.reach.size == 0 {
+            return;
         }
+        if let [.., before, last] = &self.preambles[..]
+            && self.preambles.len() > MANY_PREAMBLES
+            && last.size < before.size + before.size / 8
+        {
+            self.preambles.pop();
+        }
+        let (fingerprint, size) = (self.reach.fingerprint, self.reach.size);
+        self.preambles.push(Preamble { fingerprint, size, ..self.open.clone() });
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.open.stacks.len() > MAX_LINES || self.tree.is_exhausted()
     }
 
     fn add(&mut self, text: &[u8]) {
-        self.open.list.extend(text.iter().chain(b"\n"));
-        self.open.stacks.push(self.stack.clone());
+        self.open.text.extend(text.iter().chain(b"\n"));
+        self.open.stacks.push(self.stack.clone().into());
     }
 
     /// Returns whether including the file for a second time may do nothing.
@@ -160,10 +174,12 @@ impl Walk<'_> {
         is_all_copied || has_once || guard.is_some()
     }
 
-    /// None at the first line that ends the opening.
+    /// Returns `None` at the first line that ends the preamble.
     fn lines(&mut self, mut lines: &[Line], folder: &Path) -> Option<()> {
         while let Some(line) = lines.first() {
-            (self.candidates.len() < MAX_CANDIDATES && !self.tree.is_exhausted()).then_some(())?;
+            if self.is_exhausted() {
+                return None;
+            }
             self.stack.last_mut()?.1 = line.number;
             let mut count = 1;
             match line.directive? {
@@ -188,17 +204,19 @@ impl Walk<'_> {
             let is_condition =
                 line.directive.is_some_and(|name| name.starts_with(b"if") || name.starts_with(b"el"));
             if is_condition
-                && (line.rest.contains(&b'"') || tokens(line.rest).any(|word| is_among(word, OF_PLACE)))
+                && (line.rest.contains(&b'"') || OF_PLACE.iter().any(|name| line.rest.contains_str(name)))
             {
                 return None;
             }
             if self.copy(line, folder).is_none()
-                && !self.open.list.ends_with(format!("{NOT_TAKEN}\n").as_bytes())
+                && !self.open.text.ends_with(format!("{NOT_TAKEN}\n").as_bytes())
             {
                 self.add(NOT_TAKEN.as_bytes());
             }
         }
-        (!self.tree.is_exhausted()).then_some(())?;
+        if self.is_exhausted() {
+            return None;
+        }
         if self.reach.size > size {
             self.offer();
         }
@@ -215,8 +233,9 @@ impl Walk<'_> {
                 self.add(&[b"#include ", &spelt[..]].concat());
             }
             // A raw string would have lost its line breaks.
-            name if is_among(name, "define undef if ifdef ifndef elif elifdef elifndef else endif")
-                && !line.rest.contains_str("R\"") =>
+            name @ (b"define" | b"undef" | b"if" | b"ifdef" | b"ifndef" | b"elif" | b"elifdef"
+            | b"elifndef" | b"else" | b"endif")
+                if !line.rest.contains_str("R\"") =>
             {
                 self.add(&[b"#", name, b" ", line.rest].concat());
             }
@@ -225,21 +244,29 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// Offers the header's own opening first, and then the whole header.
+    /// Offers the header's own first lines first, and then the whole header.
     fn include(&mut self, line: &Line, folder: &Path) -> Option<()> {
         let found = self.tree.find(&HeaderName::at_start_of(line.rest)?, Some(folder));
         if let Some((path, stamp)) = found.filter(|(_, stamp)| !self.reach.has(stamp)) {
-            (self.stack.len() < MAX_DEPTH && self.open.entered.iter().all(|entered| entered.stamp != stamp))
-                .then_some(())?;
+            if self.stack.len() >= MAX_DEPTH || self.open.entered.iter().any(|entered| entered.stamp == stamp)
+            {
+                return None;
+            }
             let before = (self.open.clone(), self.reach.clone());
-            self.file(&path, stamp).then_some(())?;
+            if !self.file(&path, stamp) {
+                return None;
+            }
             (self.open, self.reach) = before;
         }
         self.copy(line, folder)?;
-        (!self.tree.is_exhausted()).then(|| self.offer())
+        if self.is_exhausted() {
+            return None;
+        }
+        self.offer();
+        Some(())
     }
 
-    /// How the list must name a header, for clang to open it by the very path that the unit does.
+    /// How the preamble must name a header, for clang to open it by the very path that the source does.
     fn spell(&mut self, header: &HeaderName, folder: &Path) -> Option<Vec<u8>> {
         let between = |open: &[u8], name: &[u8], close: &[u8]| {
             (!name.contains_str(close)).then(|| [open, name, close].concat())
@@ -273,7 +300,9 @@ impl Walk<'_> {
         } else if let Some(name) = names.find(|name| is_found_as(name, false, &path)) {
             return between(b"<", name, b">");
         }
-        (self.keeps_spellings || folder.as_os_str() == self.source_folder.as_os_str()).then_some(())?;
+        if !self.keeps_spellings && folder.as_os_str() != self.source_folder.as_os_str() {
+            return None;
+        }
         let name = inside(self.source_folder)
             .into_iter()
             .chain([&header.name[..]])
@@ -290,17 +319,17 @@ mod tests {
     use super::*;
     use crate::deps::Files;
 
-    /// Each candidate's list on one line, and its end.
-    fn opening(main: &[u8], header: &str) -> Vec<String> {
+    /// Each preamble's text on one line, and its end.
+    fn preambles(main: &[u8], header: &str) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a.hip"), main).unwrap();
         fs::write(folder.path().join("own.h"), header).unwrap();
         let files = Files::new();
         let start = Start { forced: &[], has_wrapper: false, keeps_spellings: true };
         let found =
-            candidates(&folder.path().join("a.hip"), &start, &Tree::new(&files, Vec::new(), Vec::new(), &[]));
-        let shown = |one: &Candidate| {
-            format!("{}@{}", one.list.as_bstr(), one.end())
+            find_all(&folder.path().join("a.hip"), &start, &Tree::new(&files, Vec::new(), Vec::new(), &[]));
+        let shown = |one: &Preamble| {
+            format!("{}@{}", one.text.as_bstr(), one.end())
                 .replace(&format!("{}/", folder.path().display()), "")
         };
         found.iter().map(|one| shown(one).replace('\n', ";").replace(NOT_TAKEN, "#error")).collect()
@@ -310,7 +339,7 @@ mod tests {
     fn a_header_is_offered_in_parts_and_then_whole() {
         let header = "\u{feff}// c\r\n#ifndef OWN\r\n#define OWN\r\n#if W\r\nint w;\r\nint v;\r\n#else\n#include \"a\"\n#endif\nint x;\n#endif";
         assert_eq!(
-            opening(b"#define N 2\n#include \"own.h\"\n#include <b>\nint y;\n#include <c>", header),
+            preambles(b"#define N 2\n#include \"own.h\"\n#include <b>\nint y;\n#include <c>", header),
             [
                 "#define N 2;#if W;#error;#else ;#include <a>;#endif ;@own.h:9",
                 "#define N 2;#include \"own.h\";@a.hip:2",
@@ -333,10 +362,19 @@ mod tests {
             "#include \"own.h\"",
         ];
         for line in lines {
-            let found =
-                opening(b"#include \"own.h\"\n#include <c>", &format!("#include <a>\n{line}\n#include <b>"));
+            let found = preambles(
+                b"#include \"own.h\"\n#include <c>",
+                &format!("#include <a>\n{line}\n#include <b>"),
+            );
             assert_eq!(found, ["#include <a>;@own.h:1"], "{line}");
         }
+    }
+
+    #[test]
+    fn many_headers_give_few_preambles_and_the_longest_among_them() {
+        let includes: String = (0..500).map(|number| format!("#include <h{number}>\n")).collect();
+        let found = preambles(includes.as_bytes(), "");
+        assert!(found.len() < 2 * MANY_PREAMBLES && found.last().unwrap().ends_with("@a.hip:500"));
     }
 
     #[test]
@@ -345,7 +383,7 @@ mod tests {
         let marks = "\n|\r|\\\n|\"|'|/*|R\"|\n#elif |\n#else\n|\n#endif\n|\n#if |\n#include \"a.hip\"\n|\n#pragma once\n|%:|é";
         let marks: Vec<_> = marks.split('|').map(str::as_bytes).collect();
         crate::fuzz::fuzz(vec![sample.into()], &marks, |text| {
-            Ok(opening(text, "#pragma once\n#include <map>\n").len().to_string())
+            Ok(preambles(text, "#pragma once\n#include <map>\n").len().to_string())
         });
     }
 }
