@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap_lex::OsStrExt as _;
 
-use super::{Id, Input, Item, Line};
+use super::{Id, Input, Item, Line, Trait};
 
 /// Clang searches that folder anyway. Named, it moves ahead of the C++ library, whose `<cmath>` then
 /// finds no `<math.h>` after itself; HIP's wrapper includes `<cmath>`, so every HIP compile would fail.
@@ -12,7 +12,7 @@ pub fn keep_c_headers_last(line: &mut Line) {
     let options = line.options();
     let has_own_search =
         options.last_of(&[Id::NoGpuInc, Id::NoHipWrapperInc, Id::Sysroot, Id::HeaderSysroot]).is_some()
-            || options.any_word(|word| word.starts_with("-nostd") && word.contains("inc"))
+            || options.have(Trait::DropsStandardHeaders)
             || options
                 .iter()
                 .any(|opt| matches!(opt.id, Id::IncludeDir | Id::SystemDir) && opt.value.contains("c++"));

@@ -11,8 +11,6 @@ use super::{Id, Input, Item, Language, Line, Phase, response};
 use crate::sys::env::Env;
 use crate::text::{concat_os, os, os_words};
 
-const OWN_FLAGS: [Id; 6] =
-    [Id::UseFastMath, Id::UseStaticLib, Id::UseSharedLib, Id::ShortVersion, Id::CxxFlags, Id::LdFlags];
 const INLINE_ALL: [&str; 4] =
     ["-mllvm", "-amdgpu-early-inline-all=true", "-mllvm", "-amdgpu-function-calls=false"];
 
@@ -102,8 +100,7 @@ fn common_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
             .then(|| "--cuda-host-only".into()),
     );
     flags.extend((options.has(Id::UseFastMath) && install.is_perl()).then(|| "-DHIP_FAST_MATH".into()));
-    let names_gpus =
-        options.has(Id::OffloadArch) || options.any_word(|word| word.starts_with("--amdgpu-target="));
+    let names_gpus = options.has(Id::OffloadArch) || options.has(Id::AmdgpuTarget);
     if let Some(targets) = env.get("HCC_AMDGPU_TARGET").filter(|_| !names_gpus) {
         flags.extend(gpu_options(targets));
     }
@@ -166,18 +163,16 @@ fn rename_options(line: &mut Line) -> Result<()> {
             items.push(item);
             continue;
         };
-        let word = &opt.words[0];
-        let renamed = if let Some(list) =
-            word.strip_prefix("--amdgpu-target=").or(word.strip_prefix("--offload-arch="))
-        {
-            gpu_options(list)
-        } else if let Some(version) = word.strip_prefix("--amdhsa-code-object-version=") {
-            vec![concat_os!("-mcode-object-version=", version)]
-        } else if word.starts_with("--hipcc") || OWN_FLAGS.contains(&opt.id) {
-            Vec::new()
-        } else {
-            items.push(item);
-            continue;
+        let renamed = match opt.id {
+            Id::AmdgpuTarget | Id::OffloadArch if opt.has_usual_spelling() => gpu_options(&opt.value),
+            Id::HsaCodeObjectVersion => vec![concat_os!(Id::CodeObjectVersion.name(), opt.value)],
+            Id::UseFastMath | Id::UseStaticLib | Id::UseSharedLib => Vec::new(),
+            Id::ShortVersion | Id::CxxFlags | Id::LdFlags => Vec::new(),
+            Id::FunctionCalls | Id::NoFunctionCalls | Id::HipccVerbose | Id::OtherHipcc => Vec::new(),
+            _ => {
+                items.push(item);
+                continue;
+            }
         };
         items.append(&mut Line::implicit(renamed)?.items);
     }

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use clap_lex::OsStrExt as _;
 
 use super::line::{Language, Line, Options};
-use super::table::{Id, Route};
+use super::table::{Id, Route, Trait};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -144,9 +143,6 @@ impl Invocation {
     }
 }
 
-const OWN_GPU_CODE: [&str; 3] =
-    ["-fcuda-include-gpubinary", "-foffload-include-binary", "-fembed-offload-object="];
-
 /// Why the line goes to clang whole, if it does. `is_plain` says that it is a compile for the cache.
 pub fn reason_for_clang(line: &Line, is_plain: bool) -> Option<String> {
     let options = line.options();
@@ -161,9 +157,7 @@ pub fn reason_for_clang(line: &Line, is_plain: bool) -> Option<String> {
             (_, Id::Target) if value.starts_with("amdg") => "it compiles for the GPU directly",
             (_, Id::Target) if !value.contains("linux") => "the host is not Linux",
             (_, Id::DriverMode) if value != "g++" && value != "gcc" => "it asks for another kind of driver",
-            (_, Id::Xclang) if OWN_GPU_CODE.iter().any(|start| opt.value.starts_with(start)) => {
-                "it brings its own GPU code"
-            }
+            (_, Id::Xclang) if opt.passes_on(Trait::BringsGpuCode) => "it brings its own GPU code",
             _ => continue,
         };
         return Some(format!("{reason} ({})", opt.words.join(" ".as_ref()).display()));

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use clap_lex::OsStrExt as _;
 
 use super::Gpu;
-use super::table::{Effect, Id, Route, is_plugin_word};
+use super::table::{Effect, Id, Route, Tool, Trait};
 use crate::text::{as_operand, concat_os};
 
-pub const QUIET_START: &str = "--start-no-unused-arguments";
-pub const QUIET_END: &str = "--end-no-unused-arguments";
+pub const QUIET_START: &str = Id::QuietStart.name();
+pub const QUIET_END: &str = Id::QuietEnd.name();
 
 /// Which compiles an option is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,14 +29,14 @@ pub struct Opt {
     /// The table's name for it, or its whole text if the table lacks it.
     pub name: Cow<'static, str>,
     pub value: OsString,
-    /// As written, less any `-Xarch_` before each word.
+    /// The arguments as written, less any `-Xarch_` before each word.
     pub words: Vec<OsString>,
     pub route: Route,
     pub effect: Effect,
     pub scope: Scope,
-    /// Never to be reported as unused.
+    /// Whether it is never reported as unused.
     pub quiet: bool,
-    /// Not for C sources.
+    /// Whether C sources do not get it.
     pub cxx_only: bool,
 }
 
@@ -138,6 +138,36 @@ impl Opt {
         self.value.to_string_lossy()
     }
 
+    /// Whether the option itself has a trait.
+    pub fn is(&self, wanted: Trait) -> bool {
+        wanted.matches(&self.words[0])
+    }
+
+    /// Whether the option passes on one with a trait, as `-Xclang` does.
+    pub fn passes_on(&self, wanted: Trait) -> bool {
+        self.passed_on().iter().any(|(_, word)| wanted.matches(word))
+    }
+
+    pub fn is_or_passes_on(&self, wanted: Trait) -> bool {
+        self.is(wanted) || self.passes_on(wanted)
+    }
+
+    /// The arguments that the option gives to another tool.
+    pub fn passed_on(&self) -> Vec<(Tool, &OsStr)> {
+        match (self.effect, self.id) {
+            (Effect::Inner(tool), Id::Wp | Id::Wa) => {
+                self.value.split(",").map(|word| (tool, word)).collect()
+            }
+            (Effect::Inner(tool), _) => vec![(tool, &self.value)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it is written with the table's name for it, and not with an alias.
+    pub fn has_usual_spelling(&self) -> bool {
+        self.words[0].starts_with(&self.name)
+    }
+
     pub fn is_prefix_map(&self) -> bool {
         matches!(self.id, Id::DebugPrefixMap | Id::FilePrefixMap | Id::MacroPrefixMap | Id::CoveragePrefixMap)
     }
@@ -159,7 +189,7 @@ impl Opt {
             Scope::Device => "device",
             Scope::Named(name) => name,
         };
-        self.words.iter().flat_map(|word| [concat_os!("-Xarch_", side), word.clone()]).collect()
+        self.words.iter().flat_map(|word| [concat_os!(Id::Xarch.name(), side), word.clone()]).collect()
     }
 
     /// The words for a call that is only for this option's side.
@@ -227,8 +257,8 @@ impl Line {
             Item::Opt(Opt { scope: Scope::Named(name), .. }) if name.starts_with("gfx") => None,
             _ => Some(item.clone()),
         };
-        Some(Self { items: self.items.iter().filter_map(for_host).collect() })
-            .filter(|line| is_plain && line != self)
+        let line = Self { items: self.items.iter().filter_map(for_host).collect() };
+        (is_plain && line != *self).then_some(line)
     }
 
     /// The line as clang should get it, whole.
@@ -288,16 +318,14 @@ impl<'a> Options<'a> {
         self.last_of(&[on, off]).filter(|opt| opt.id == on)
     }
 
-    pub fn any_word(&self, test: impl Fn(&OsStr) -> bool) -> bool {
-        self.iter().flat_map(|opt| &opt.words).any(|word| test(word))
+    /// Whether an option has a trait, or passes on one that has.
+    pub fn have(&self, wanted: Trait) -> bool {
+        self.iter().any(|opt| opt.is_or_passes_on(wanted))
     }
 
     pub fn loads_plugin(&self) -> bool {
-        self.iter().any(|opt| match opt.effect {
-            Effect::Plugin => true,
-            Effect::Inner => opt.value.split(",").any(is_plugin_word),
-            _ => false,
-        })
+        let loads = |(tool, word): &(Tool, &OsStr)| tool.effect_of(word) == Effect::Plugin;
+        self.iter().any(|opt| opt.effect == Effect::Plugin || opt.passed_on().iter().any(loads))
     }
 }
 
@@ -305,7 +333,9 @@ impl<'a> Options<'a> {
 pub fn merge_quiet(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut merged: Vec<OsString> = Vec::new();
     for word in words {
-        if word != QUIET_START || merged.pop_if(|last| last == QUIET_END).is_none() {
+        if word == QUIET_START && merged.last().is_some_and(|last| last == QUIET_END) {
+            merged.pop();
+        } else {
             merged.push(word);
         }
     }

@@ -1,4 +1,4 @@
-//! Words to options and inputs, by the table.
+//! Parses arguments into options and inputs, by the option table.
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use clap_lex::OsStrExt as _;
 
 use super::line::{Input, Item, Line, Opt, Scope};
-use super::table::{self, Effect, Id, Route, Shape};
+use super::lookup;
+use super::table::{Effect, Id, Route, Shape, Trait};
 use crate::text::concat_os;
 
 impl Line {
@@ -50,7 +51,7 @@ impl Line {
         Ok(Self { items })
     }
 
-    /// Options that the user did not write, and so is never told are unused.
+    /// Parses options that the user did not write. They are never reported as unused.
     pub fn implicit(words: impl IntoIterator<Item = OsString>) -> Result<Self> {
         let mut line = Self::parse(words)?;
         for item in &mut line.items {
@@ -78,9 +79,9 @@ fn parse_option(word: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> R
         quiet: false,
         cxx_only: false,
     };
-    let Some(spelling) = table::find(&word) else {
+    let Some(spelling) = lookup::find(&word) else {
         ensure!(
-            word != "--offload-arch" && word != "--cuda-gpu-arch",
+            !opt.is(Trait::LacksGpu),
             "{0} takes its GPU after '='\n  help: write {0}=gfx906",
             word.display()
         );
@@ -106,14 +107,19 @@ fn parse_option(word: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> R
 fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
     let (prefix, inner) = (&outer.words[0], &outer.value);
     let shown = format!("{} {}", prefix.display(), inner.display());
-    let mut next = || (words.front() == Some(prefix)).then(|| words.drain(..2.min(words.len())).nth(1))?;
+    let mut next = || {
+        if words.front() != Some(prefix) {
+            return None;
+        }
+        words.pop_front();
+        words.pop_front()
+    };
     let Ok(opt) = parse_option(inner.clone(), &mut next) else {
         bail!("'{shown}' lacks a value\n  help: write '{shown} {} VALUE'", prefix.display());
     };
-    let is_feature = opt.name.starts_with("-m");
     let is_for_a_compile = match opt.route {
         Route::Clang | Route::Host | Route::Device | Route::Link | Route::Whole(_) => inner.starts_with("-"),
-        Route::Own => is_feature,
+        Route::Own => opt.is(Trait::Machine),
         Route::Driver => opt.id == Id::XoffloadLinker || opt.effect == Effect::Messages,
     };
     ensure!(
@@ -121,7 +127,7 @@ fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
         "'{shown}' cannot be given to one side alone\n  help: remove '{}'",
         prefix.display()
     );
-    let scope = match &*prefix.strip_prefix("-Xarch_").unwrap_or_default().to_string_lossy() {
+    let scope = match &*prefix.strip_prefix(Id::Xarch.name()).unwrap_or_default().to_string_lossy() {
         "host" => Scope::Host,
         "device" => Scope::Device,
         name => Scope::Named(name.to_owned()),
@@ -132,7 +138,9 @@ fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
 /// `-Wp,-MD,FILE` is the old way to write `-MD -MF FILE`.
 fn depfile_options(value: &OsStr) -> Option<Vec<OsString>> {
     match value.split(",").collect::<Vec<_>>()[..] {
-        [kind, file] if kind == "-MD" || kind == "-MMD" => Some(vec![kind.into(), concat_os!("-MF", file)]),
+        [kind, file] if kind == Id::WriteDependencies.name() || kind == Id::WriteUserDependencies.name() => {
+            Some(vec![kind.into(), concat_os!("-MF", file)])
+        }
         _ => None,
     }
 }

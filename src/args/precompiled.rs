@@ -5,14 +5,16 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use super::{Effect, Id, Input, Item, Language, Line, Opt, Scope};
+use super::{Effect, Id, Input, Item, Language, Line, Opt, Scope, Trait};
 use crate::text::concat_os;
 
-/// Where `-Xclang WORD -Xclang VALUE` starts, and its value.
-fn front_end_option(line: &Line, word: &str) -> Option<(usize, Opt)> {
+/// Finds where `-Xclang OPTION -Xclang VALUE` starts, and its value.
+fn front_end_option(line: &Line, wanted: Trait) -> Option<(usize, Opt)> {
     let is_plain = |opt: &Opt| opt.id == Id::Xclang && opt.scope == Scope::All;
     line.items.windows(2).enumerate().find_map(|(at, pair)| match pair {
-        [Item::Opt(name), Item::Opt(value)] if is_plain(name) && is_plain(value) && name.value == word => {
+        [Item::Opt(name), Item::Opt(value)]
+            if is_plain(name) && is_plain(value) && name.passes_on(wanted) =>
+        {
             Some((at, value.clone()))
         }
         _ => None,
@@ -20,18 +22,18 @@ fn front_end_option(line: &Line, word: &str) -> Option<(usize, Opt)> {
 }
 
 pub fn include_precompiled_headers(line: &mut Line) -> Result<()> {
-    let Some((at, header)) = front_end_option(line, "-include") else { return Ok(()) };
+    let Some((at, header)) = front_end_option(line, Trait::IncludesHeader) else { return Ok(()) };
     let options = line.options();
     let is_hip_target =
         options.named(Id::Language).any(|opt| opt.value == "hip") || line.inputs().any(Input::is_hip);
-    let makes_it = options.named(Id::Xclang).any(|opt| opt.value == "-emit-pch")
+    let makes_it = options.named(Id::Xclang).any(|opt| opt.passes_on(Trait::EmitsPch))
         && line.inputs().all(|input| input.language() == Language::Other);
     if is_hip_target && makes_it {
         // Nothing will read the result, and the header may not be valid C++, so it is left out.
         let entry = concat_os!("-fdepfile-entry=", header.value);
         let words: [OsString; 3] = ["-Qunused-arguments".into(), "-Xclang".into(), entry];
         line.items.splice(at..at + 2, Line::parse(words)?.items);
-    } else if is_hip_target && front_end_option(line, "-include-pch").is_some() {
+    } else if is_hip_target && front_end_option(line, Trait::IncludesPch).is_some() {
         // Given a plain `-include`, clang's driver would take the `.pch` file that lies beside the header.
         let words =
             vec!["-Xpreprocessor".into(), "-include".into(), "-Xpreprocessor".into(), header.value.clone()];
@@ -43,7 +45,9 @@ pub fn include_precompiled_headers(line: &mut Line) -> Result<()> {
             ..header
         };
         line.items.splice(at..at + 2, [Item::Opt(include)]);
-        front_end_option(line, "-include-pch").map(|(at, _)| line.items.drain(at..at + 2));
+        if let Some((at, _)) = front_end_option(line, Trait::IncludesPch) {
+            line.items.drain(at..at + 2);
+        }
     }
     Ok(())
 }

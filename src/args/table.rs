@@ -1,12 +1,15 @@
-//! The option table: each option's shape, where it goes, and what it means for the cache.
+//! The option table, which is the one place that says what an option means. It has three parts:
 //!
-//! An option that is not here is taken for one word, and goes to every clang call unchanged.
+//! - `ROWS` gives each option of clang's driver its shape, where it goes, and its effect on the cache. An
+//!   option that is not there is taken for one argument, and goes to every clang call unchanged.
+//! - `OPEN_ROWS` gives the effect of what no list can cover: other tools' options, and unknown ones.
+//! - `Trait` names the families of options that some part of hipdrv treats alike.
+//!
+//! Other files ask for an `Id`, an `Effect` or a `Trait`, and never look at an option's text. The last two
+//! parts hold patterns, separated by blanks. In a pattern `*` stands for any text, and a `!` before one
+//! rules out what it matches.
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
-
-use clap_lex::OsStrExt as _;
-
+/// How an option takes its value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
     Flag,
@@ -21,6 +24,7 @@ pub enum Shape {
     Several(usize),
 }
 
+/// Which jobs get an option.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Route {
     /// Every clang call.
@@ -39,6 +43,18 @@ pub enum Route {
     Whole(&'static str),
 }
 
+/// A program, or a part of one, that reads options.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tool {
+    ClangDriver,
+    FrontEnd,
+    Preprocessor,
+    Assembler,
+    Llvm,
+    Lld,
+}
+
+/// What an option means for the cache.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
     /// The result depends on the option's text alone.
@@ -47,7 +63,7 @@ pub enum Effect {
     Messages,
     /// The result depends on the file that it names.
     File,
-    /// It changes where or how headers are read in a way that header reuse does not follow.
+    /// It changes where or how headers are read, and the depfile shows what came of that.
     Headers,
     /// It writes a file or a report that the cache does not keep.
     SideOutput,
@@ -55,8 +71,9 @@ pub enum Effect {
     HiddenInput,
     /// It loads a plugin, which can read any file.
     Plugin,
-    /// Its value is an option of another tool.
-    Inner,
+    /// Its value is an option of this tool.
+    Inner(Tool),
+    /// It may name a file, so its job is not cached.
     Unknown,
 }
 
@@ -65,14 +82,15 @@ pub struct Row {
     pub route: Route,
     pub effect: Effect,
     /// The options that hipdrv asks for.
-    ids: &'static [Id],
+    pub ids: &'static [Id],
     /// The others, separated by blanks. `alias>name` is another spelling of `name`.
-    names: &'static str,
+    pub names: &'static str,
 }
 
 use Effect::*;
 use Route::*;
 use Shape::*;
+use Tool::*;
 
 /// Defines the rows, and from them `Id`, so that no id is without a row.
 macro_rules! table {
@@ -86,7 +104,7 @@ macro_rules! table {
 
         impl Id {
             /// The usual spelling.
-            pub fn name(self) -> &'static str {
+            pub const fn name(self) -> &'static str {
                 match self {
                     $($(Self::$id => $name,)*)*
                     Self::Other => "",
@@ -94,7 +112,7 @@ macro_rules! table {
             }
         }
 
-        const ROWS: &[Row] =
+        pub const ROWS: &[Row] =
             &[$(Row { shape: $shape, route: $route, effect: $effect, ids: &[$(Id::$id),*], names: $names }),*];
     };
 }
@@ -148,7 +166,8 @@ table! {
     row(Flag, Clang, Unknown, [UseStaticLib "-use-staticlib", UseSharedLib "-use-sharedlib",
         UseFastMath "-use_fast_math", ShortVersion "--short-version", CxxFlags "--cxxflags",
         LdFlags "--ldflags", FunctionCalls "--hipcc-func-supp", NoFunctionCalls "--hipcc-no-func-supp"], ""),
-    row(Joined, Clang, Unknown, [HipccVerbose "--hipcc-verbose="], ""),
+    row(Joined, Clang, Unknown, [HipccVerbose "--hipcc-verbose=", OtherHipcc "--hipcc",
+        AmdgpuTarget "--amdgpu-target=", HsaCodeObjectVersion "--amdhsa-code-object-version="], ""),
 
     // Headers and macros.
     row(JoinedOrNext, Clang, Text, [Define "-D", Undefine "-U", IncludeDir "-I", QuoteDir "-iquote",
@@ -195,12 +214,13 @@ table! {
         CoveragePrefixMap "-fcoverage-prefix-map=", DebugCompilationDir "-fdebug-compilation-dir=",
         FileCompilationDir "-ffile-compilation-dir=", CoverageCompilationDir "-fcoverage-compilation-dir=",
         DriverMode "--driver-mode=", PassRemarks "-Rpass=", MissedRemarks "-Rpass-missed=",
-        AnalysisRemarks "-Rpass-analysis=", RandomSeed "-frandom-seed="],
-        "--optimize=>-O --std=>-std= -stdlib= --stdlib=>-stdlib= --gcc-toolchain= --gcc-install-dir= \
+        AnalysisRemarks "-Rpass-analysis=", RandomSeed "-frandom-seed=",
+        GccToolchain "--gcc-toolchain=", DeviceLib "--hip-device-lib="],
+        "--optimize=>-O --std=>-std= -stdlib= --stdlib=>-stdlib= --gcc-install-dir= \
         --gcc-triple= -mabi= -mcmodel= -mfpmath= -masm= -mprefer-vector-width= -mtls-dialect= \
         -mprintf-kind= --gpu-max-threads-per-block= -fgpu-default-stream= \
         -fgpu-inline-threshold= --hip-version= --hip-device-lib-path=>--rocm-device-lib-path= \
-        --hip-device-lib= -fvisibility= -ffp-contract= -ffp-model= -ffp-exception-behavior= \
+        -fvisibility= -ffp-contract= -ffp-model= -ffp-exception-behavior= \
         -ffp-eval-method= -fdenormal-fp-math= -fdenormal-fp-math-f32= -fcomplex-arithmetic= \
         -fexcess-precision= -fno-sanitize= -fsanitize-recover= -fno-sanitize-recover= -fsanitize-trap= \
         -fno-sanitize-trap= -fsanitize-coverage= -fsanitize-address-use-after-return= \
@@ -211,8 +231,12 @@ table! {
     row(Next, Clang, Text, [], "-target>--target= --std>-std= --stdlib>-stdlib= --param -resource-dir \
         -fdebug-compilation-dir>-fdebug-compilation-dir= -mthread-model -meabi -ftrapv-handler \
         -fnew-alignment"),
-    row(Joined, Clang, Messages, [Warning "-W"],
-        "-R -fdiagnostics- -fno-diagnostics- -fmessage-length= -ferror-limit= -fshow-overloads="),
+    row(Flag, Clang, Messages, [Werror "-Werror", NoWerror "-Wno-error",
+        WarnOfUnused "-Wunused-command-line-argument", NoWarnOfUnused "-Wno-unused-command-line-argument",
+        FailOnUnused "-Werror=unused-command-line-argument",
+        NoFailOnUnused "-Wno-error=unused-command-line-argument", ShowHotness "-fdiagnostics-show-hotness"], ""),
+    row(Joined, Clang, Messages, [HotnessThreshold "-fdiagnostics-hotness-threshold="],
+        "-W -R -fdiagnostics- -fno-diagnostics- -fmessage-length= -ferror-limit= -fshow-overloads="),
     row(Flag, Host, Text, [], "-fcf-protection -fstack-protector -fstack-protector-strong -fstack-protector-all \
         -fno-stack-protector -fstack-clash-protection -fno-stack-clash-protection -mshstk -mretpoline \
         -mspeculative-load-hardening"),
@@ -228,8 +252,16 @@ table! {
         -fprofile-remapping-file= -fsanitize-ignorelist= -fsanitize-blacklist= \
         -fsanitize-system-ignorelist= -fsanitize-coverage-allowlist= -fsanitize-coverage-ignorelist= \
         -fxray-attr-list= -fmemory-profile-use= --gpu-instrument-lib= --warning-suppression-mappings="),
-    row(Next, Clang, Inner, [Mllvm "-mllvm", Xclang "-Xclang"], "-Xpreprocessor -Xassembler"),
-    row(Joined, Clang, Inner, [Wp "-Wp,"], "-mllvm=>-mllvm -Xclang=>-Xclang -Wa,"),
+
+    // Options for other tools. The values of `-Wp,` and `-Wa,` are lists.
+    row(Next, Clang, Inner(Llvm), [Mllvm "-mllvm"], ""),
+    row(Joined, Clang, Inner(Llvm), [], "-mllvm=>-mllvm"),
+    row(Next, Clang, Inner(FrontEnd), [Xclang "-Xclang"], ""),
+    row(Joined, Clang, Inner(FrontEnd), [], "-Xclang=>-Xclang"),
+    row(Next, Clang, Inner(Preprocessor), [], "-Xpreprocessor"),
+    row(Joined, Clang, Inner(Preprocessor), [Wp "-Wp,"], ""),
+    row(Next, Clang, Inner(Assembler), [], "-Xassembler"),
+    row(Joined, Clang, Inner(Assembler), [Wa "-Wa,"], ""),
 
     row(Flag, Clang, SideOutput, [Coverage "--coverage", TestCoverage "-ftest-coverage",
         ProfileArcs "-fprofile-arcs", StackUsage "-fstack-usage"],
@@ -299,87 +331,125 @@ table! {
     row(Several(3), Clang, Unknown, [], "-sectalign -sectcreate -sectorder -segcreate -segprot"),
 }
 
-/// One way to write an option.
-#[derive(Clone, Copy)]
-pub struct Spelling {
-    pub text: &'static str,
-    pub name: &'static str,
-    pub id: Id,
-    pub row: &'static Row,
+/// Which of the options that fit a row's patterns the row is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Values {
+    Any,
+    /// Those that cannot name a file, since they have no value, or a number or a boolean.
+    NoFile,
 }
 
-/// Sorted by text.
-static SPELLINGS: std::sync::LazyLock<Vec<Spelling>> = std::sync::LazyLock::new(|| {
-    let ids: &HashMap<&str, Id> = &ROWS.iter().flat_map(|row| row.ids).map(|&id| (id.name(), id)).collect();
-    let of_row = |row: &'static Row| {
-        row.ids.iter().map(|id| id.name()).chain(row.names.split_ascii_whitespace()).map(move |entry| {
-            let (text, name) = entry.split_once('>').unwrap_or((entry, entry));
-            Spelling { text, name, id: ids.get(name).copied().unwrap_or(Id::Other), row }
-        })
+pub struct OpenRow {
+    pub tools: &'static [Tool],
+    pub values: Values,
+    pub effect: Effect,
+    pub patterns: &'static str,
+}
+
+const fn open(tools: &'static [Tool], values: Values, effect: Effect, patterns: &'static str) -> OpenRow {
+    OpenRow { tools, values, effect, patterns }
+}
+
+/// The first row that fits counts. An option that none fits is `Unknown`.
+#[rustfmt::skip]
+pub const OPEN_ROWS: &[OpenRow] = &[
+    open(&[FrontEnd, Preprocessor, Assembler, Llvm, Lld], Values::Any, Plugin,
+        "-load --load -load=* --load=* -load-pass-plugin* --load-pass-plugin* -fpass-plugin=* \
+        -plugin --plugin -plugin=* --plugin=*"),
+
+    open(&[ClangDriver, FrontEnd, Preprocessor, Assembler], Values::NoFile, Text, "-f* -m* *=*"),
+    open(&[FrontEnd, Preprocessor, Assembler], Values::Any, Text, "-D* -U* --noexecstack"),
+    open(&[FrontEnd], Values::Any, Text, "-disable-* -W*"),
+
+    // LLVM has options that print or save something, with no value to show it.
+    open(&[Llvm], Values::NoFile, Text, "* !*dump* !*dot-* !*view-* !*stats* !*time-*"),
+
+    open(&[Lld], Values::Any, Plugin, "--plugin-opt=-load* --plugin-opt=--load*"),
+    open(&[Lld], Values::Any, Inner(Llvm), "-plugin-opt=-*"),
+    open(&[Lld], Values::NoFile, Text, "--lto-* !*emit*"),
+    open(&[Lld], Values::Any, Text,
+        "--build-id --build-id=md5 --build-id=sha1 --build-id=fast --build-id=none --gc-sections \
+        --no-gc-sections -s -S --strip-all --strip-debug --whole-archive --no-whole-archive --fatal-warnings"),
+];
+
+/// Defines `Trait`, with the patterns of each.
+macro_rules! traits {
+    ($($(#[$doc:meta])* $name:ident $patterns:literal,)*) => {
+        /// A family of options, listed in `ROWS` or not, that have something in common.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Trait {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Trait {
+            pub(super) fn patterns(self) -> &'static str {
+                match self {
+                    $(Self::$name => $patterns,)*
+                }
+            }
+        }
     };
-    let mut all: Vec<Spelling> = ROWS.iter().flat_map(of_row).collect();
-    all.sort_unstable_by_key(|spelling| spelling.text);
-    all
-});
-
-/// The longest spelling that fits `word`, as in clang.
-pub fn find(word: &OsStr) -> Option<Spelling> {
-    let end = SPELLINGS.partition_point(|spelling| OsStr::new(spelling.text) <= word);
-    let family = word.as_encoded_bytes().get(..2)?;
-    let nearby = SPELLINGS[..end].iter().rev().take_while(|near| near.text.as_bytes().starts_with(family));
-    nearby.copied().find(|spelling| match spelling.row.shape {
-        Flag | Next | Several(_) => word == spelling.text,
-        Joined | JoinedOrNext | JoinedAndNext => word.starts_with(spelling.text),
-    })
 }
 
-/// Whether a word makes clang's front end, LLVM or lld load a plugin.
-pub fn is_plugin_word(word: &OsStr) -> bool {
-    let word = word.to_string_lossy();
-    let mut names = word.split('=').map(|name| name.trim_start_matches('-'));
-    let name = names.find(|name| !["plugin-opt", "mllvm"].contains(name)).unwrap_or_default();
-    word.starts_with('-') && ["load", "load-pass-plugin", "fpass-plugin", "plugin"].contains(&name)
-}
+traits! {
+    // Options of clang's driver.
+    /// It chooses a processor or one of its features.
+    Machine "-m*",
+    /// The output depends on the processor of this machine.
+    UsesOwnCpu "*=native*",
+    /// It decides which GCC clang takes its C++ library from.
+    ChoosesGcc "--gcc-* --sysroot=* --target=*",
+    DropsStandardHeaders "-nostd*inc*",
+    /// It needs its GPU after `=`, though it looks as if the GPU could follow.
+    LacksGpu "--offload-arch --cuda-gpu-arch",
+    /// Its value is for the linker of AMD's GPUs.
+    ForGpuLinker "-Xoffload-linker -Xoffload-linker-amdg*",
+    MayShapeDeviceLink "-f* -g* -m* -O* -Rpass*",
+    SetsDebugLevel "-g --debug -g0 -g1 -g2 -g3 -ggdb -ggdb0 -ggdb1 -ggdb2 -ggdb3 -gdwarf* -gline-* -glldb* \
+        -gsce* -gmlt* -gfull*",
+    /// It sets a level of debug information that leaves nothing for a `.dwo` file.
+    LeavesNoDwarfToSplit "-g0 -ggdb0 -gline-directives-only",
+    /// It is the start of an argument that goes on with the path of a header, or of a folder of them.
+    BeforeHeaderPath "-I -isystem -iquote -idirafter -include",
+    /// It is the start of an argument that goes on with the path of a folder of libraries or tools.
+    BeforeLibraryPath "-L -B -F",
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    // Options of the driver or of the front end.
+    EmbedsBitcode "-fembed-bitcode*",
+    Sanitizes "-fsanitize*",
+    Profiles "-f*profile-*",
+    WarnsOfUnusedMacros "*unused-macros* -Weverything",
+    /// It changes what `-E` prints, or puts into the output what `-E` does not print.
+    BeyondPreprocessedText "-P -C -CC -dM -dD -fminimize-whitespace -fuse-line-directives -fdirectives-only \
+        -frewrite-includes -fkeep-system-includes -fdebug-macro -g3 -ggdb3",
+    /// With it directives are not what they seem, or a precompiled header hides messages or code.
+    BreaksHeaderReuse "-trigraphs -ftrigraphs -ansi -include-pch -Wsystem-headers -femit-all-decls \
+        -fkeep-static-consts -fdelayed-template-parsing -fno-eliminate-unused-debug-types -fgpu-defer-diag \
+        -fdiagnostics-absolute-paths -fcoverage-mapping -fpch-preprocess",
+    /// It keeps hipdrv from seeing a compile's IR, or the output from following from that IR.
+    HidesIr "-print* -*-print* -disable-llvm* -*-disable-llvm* -fembed-bitcode* -*-fembed-bitcode* \
+        !-fdiagnostics* !-I* !-D*",
 
-    #[test]
-    fn each_spelling_is_listed_once_and_finds_itself() {
-        for pair in SPELLINGS.windows(2) {
-            assert_ne!(pair[0].text, pair[1].text);
-        }
-        for spelling in SPELLINGS.iter() {
-            assert_eq!(find(spelling.text.as_ref()).unwrap().text, spelling.text);
-        }
-    }
+    // Options behind `-Xclang`.
+    SetsMacroOrFeature "-f* -m* -D* -U*",
+    BringsGpuCode "-fcuda-include-gpubinary* -foffload-include-binary* -fembed-offload-object=*",
+    IncludesHeader "-include",
+    IncludesPch "-include-pch",
+    EmitsPch "-emit-pch",
 
-    #[test]
-    fn an_alias_acts_as_the_option_that_it_stands_for() {
-        for alias in SPELLINGS.iter() {
-            let original = find(alias.name.as_ref()).unwrap();
-            assert_eq!(original.name, alias.name);
-            assert_eq!((original.row.route, original.row.effect), (alias.row.route, alias.row.effect));
-        }
-    }
+    // Arguments of the device link.
+    LldLlvmOption "-mllvm=*",
+    LldPartitions "--lto-partitions=*",
+    LldReadsProfile "*-profile*",
+    LldReadsLibrary "-l*",
+    LldInput "* !-*",
+    /// Hipdrv writes it in its own way, or for another GPU, and so does not copy it from clang's line.
+    LldWrittenByHipdrv "-plugin-opt=mcpu=* -plugin-opt=O* --lto-CGO* -plugin-opt=-mattr=* -plugin-opt=dwo_dir=* \
+        -plugin-opt=opt-remarks-* --whole-archive* --no-whole-archive*",
 
-    #[test]
-    fn a_plugin_is_seen_in_each_spelling() {
-        let loading = "-load --load=p.so -fpass-plugin=p.so --load-pass-plugin -load-pass-plugin=p.so \
-            -plugin-opt=-load=p.so --plugin-opt=-load=p.so -mllvm=-load=p.so";
-        assert!(loading.split(' ').all(|word| is_plugin_word(word.as_ref())));
-        let others = ["load", "-amdgpu-load-store-vectorizer=0", "-plugin-opt=O3", "-Dload=1"];
-        assert!(!others.iter().any(|word| is_plugin_word(word.as_ref())));
-    }
-
-    #[test]
-    fn the_longest_spelling_wins() {
-        let cases = [("-include-pch", "-include-pch"), ("-includex.h", "-include"), ("-Wl,-z", "-Wl,")];
-        let more = [("-Wall", "-W"), ("-undef", "-undef"), ("-umain", "-u"), ("-gz=zlib", "-gz=")];
-        for (word, name) in cases.into_iter().chain(more) {
-            assert_eq!(find(word.as_ref()).unwrap().name, name);
-        }
-        assert!(find("-cx".as_ref()).is_none());
-    }
+    // Arguments of the host's linker. Those that decide which files it reads are in `inputs/search.rs`.
+    LinkerDepfile "--dependency-file --dependency-file=*",
+    LinkerScript "-T* --script*",
+    /// It makes the linker write a file that is named after the output, or that holds its name.
+    LinkerRecordsOutput "-*Map* -*save-temps* -*time-trace*",
 }

@@ -9,12 +9,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap_lex::OsStrExt as _;
 
 pub use search::LinkerWord;
 pub use select::{LinkObject, Selection};
 
-use crate::args::{Id, Line, Options};
+use crate::args::{Id, Line, Options, Trait};
 use crate::formats::offload::{code_object, rdc_object};
 use crate::formats::symbols;
 use crate::gpu::TargetId;
@@ -93,7 +92,7 @@ impl LinkInputs {
         let takes_script = linker.is_none_or(|name| {
             name.ends_with("ld") && !name.ends_with("old") || name.ends_with("bfd") || name.contains("lld")
         });
-        let is_script = |word: &OsString| word.starts_with("-T") || word.starts_with("--script");
+        let is_script = |word: &OsString| Trait::LinkerScript.matches(word);
         let has_script = options.has(Id::LinkerScript)
             || self.words.values().flatten().filter_map(LinkerWord::text).any(is_script);
         self.is_huge() && takes_script && !has_script

@@ -9,13 +9,14 @@ use super::planner::Planner;
 use super::unit::{Unit, side_of};
 use crate::args::{
     Gpu, Id, Input, Language, Opt, Options, Phase, QUIET_END, QUIET_START, Route, SaveTemps, Scope, Sides,
-    merge_quiet,
+    Trait, merge_quiet,
 };
 use crate::formats::text::depfile::JOB_TARGET;
 use crate::job::step::Step;
 use crate::job::{Action, Arg, Bypass, Command, Compile, FileId, Unused, args, for_front_end};
 use crate::text::{as_operand, os_words};
 
+/// What a compile makes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Product {
     /// What the line's phase makes; an object when linking.
@@ -31,7 +32,7 @@ pub enum Product {
 }
 
 impl<'a> Planner<'a> {
-    /// Returns the job's command.
+    /// Adds the compile of one side of a source, and returns its command.
     pub fn compile(
         &mut self,
         unit: &Unit,
@@ -46,7 +47,7 @@ impl<'a> Planner<'a> {
         if gpu.is_none() && self.invocation.sides == Sides::Both {
             // Before clang 20, the driver gives a host-only compile no id.
             action.extend(for_front_end(
-                unit.id.iter().filter(|word| word.starts_with("-cuid=")).map(Arg::from).collect(),
+                unit.id.iter().filter(|word| word.starts_with(Id::Cuid.name())).map(Arg::from).collect(),
             ));
         }
         action.extend(self.product_words(product, &options).into_iter().map(Arg::from));
@@ -80,7 +81,9 @@ impl<'a> Planner<'a> {
                 cache_policy::of_compile(self.request, unit.input, &options, gpu.is_some(), without_macros)
             }
         };
-        reuse.iter_mut().for_each(|reuse| reuse.location.is_in_unit_id = self.holds_checkout(&unit.id));
+        if let Ok(reuse) = &mut reuse {
+            reuse.location.is_in_unit_id = self.holds_checkout(&unit.id);
+        }
         let colour = self.colour(gpu);
         let compile =
             Compile { program: self.request.clang.clone(), flags, action, depfile, colour, stdin, reuse };
@@ -92,7 +95,7 @@ impl<'a> Planner<'a> {
         command
     }
 
-    /// Why no job of this source is worth, or safe, to keep.
+    /// Says why no job of this source is cached, if none is.
     fn bypass(&self, input: &Input) -> Option<Bypass> {
         let is_random = self.options.last(Id::UseCuid).is_some_and(|opt| opt.value == "random");
         let reasons = [
@@ -109,10 +112,9 @@ impl<'a> Planner<'a> {
     }
 
     fn stdin(&mut self) -> FileId {
-        self.plan.stdin.unwrap_or_else(|| {
-            let file = self.scratch("stdin");
-            *self.plan.stdin.insert(file)
-        })
+        let file = self.plan.stdin.unwrap_or_else(|| self.scratch("stdin"));
+        self.plan.stdin = Some(file);
+        file
     }
 
     pub fn options_of(&self, gpu: Option<&Gpu>) -> Options<'a> {
@@ -154,7 +156,7 @@ impl<'a> Planner<'a> {
         // and would warn of the host's sanitizers.
         let stays_wrapped = |opt: &Opt| input.is_hip() && opt.scope == Scope::Host && opt.id == Id::Sanitize;
         let of_host_cpu =
-            |opt: &&Opt| opt.scope == Scope::Host && opt.name.starts_with("-m") && opt.id != Id::Mllvm;
+            |opt: &&Opt| opt.scope == Scope::Host && opt.is(Trait::Machine) && opt.id != Id::Mllvm;
         let own = options
             .iter()
             .filter(|opt| keep(opt))
@@ -181,7 +183,7 @@ impl<'a> Planner<'a> {
             // The options of configuration files are on the line already.
             (self.options.has(Id::NoDefaultConfig), "--no-default-config"),
             // One side cannot know whether another uses an option.
-            (self.plan.unused == Unused::Fail, "-Wno-error=unused-command-line-argument"),
+            (self.plan.unused == Unused::Fail, Id::NoFailOnUnused.name()),
             (self.options.has(Id::Verbose), "-v"),
         ];
         words.into_iter().filter(|(applies, _)| *applies).map(|(_, word)| word.into()).collect()

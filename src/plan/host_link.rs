@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
-use crate::args::{Id, Input, Item, Opt, Route, merge_quiet};
+use crate::args::{Id, Input, Item, Opt, Route, Trait, merge_quiet};
 use crate::inputs::LinkerWord;
 use crate::job::step::Step;
 use crate::job::{Action, Arg, Command, FileId, Place, Side, args};
@@ -103,17 +103,15 @@ impl Planner<'_> {
     fn keep_names_true(&mut self, output: FileId) {
         let words: Vec<&OsString> =
             self.request.link.words.values().flatten().filter_map(LinkerWord::text).collect();
-        let depfile =
-            words.iter().enumerate().find_map(|(at, word)| match word.strip_prefix("--dependency-file")? {
-                joined if joined.is_empty() => words.get(at + 1).map(PathBuf::from),
-                joined => joined.strip_prefix("=").map(PathBuf::from),
-            });
-        self.plan.linker_depfile = depfile;
+        if let Some(at) = words.iter().position(|word| Trait::LinkerDepfile.matches(word)) {
+            self.plan.linker_depfile = match words[at].split_once("=") {
+                Some((_, path)) => Some(path.into()),
+                None => words.get(at + 1).map(PathBuf::from),
+            };
+        }
         let has = |id| self.host_options.has(id);
         let lto_reports = has(Id::Lto) && (has(Id::SplitDwarf) || has(Id::OptimizationRecord));
-        let names_files = ["Map", "save-temps", "time-trace"]
-            .iter()
-            .any(|part| words.iter().any(|word| word.starts_with("-") && word.contains(part)));
+        let names_files = words.iter().any(|word| Trait::LinkerRecordsOutput.matches(word));
         if let Place::Output(path) = &self.plan.files[output.0]
             && (lto_reports || names_files)
         {
@@ -121,7 +119,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Copies, by file, of what the linker cannot read as it is, or a library must not hold.
+    /// Copies the host's part of each file that the linker cannot read as it is, or that a library must not
+    /// hold. Returns the copies by the index of their file.
     fn host_parts(&mut self, is_library: bool) -> Result<HashMap<usize, FileId>> {
         let mut stand_ins = HashMap::new();
         for (index, (file, contents)) in self.request.link.files.iter().enumerate() {

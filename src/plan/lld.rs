@@ -9,22 +9,12 @@ use super::cache_policy;
 use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
 use super::unit::{Unit, side_of};
-use crate::args::{Effect, Gpu, Id, Opt, Options, Route, Scope};
+use crate::args::{Effect, Gpu, Id, Opt, Options, Route, Scope, Tool, Trait};
 use crate::job::{Action, Arg, Bypass, Command, FileId, Place, args};
 use crate::text::concat_os;
 use crate::toolchain::LldDialect;
 
-/// Words of clang's link that we write in our own way, or for another GPU.
-const OUR_OWN: [&str; 8] = [
-    "-plugin-opt=mcpu=",
-    "-plugin-opt=O",
-    "--lto-CGO",
-    "-plugin-opt=-mattr=",
-    "-plugin-opt=dwo_dir=",
-    "-plugin-opt=opt-remarks-",
-    "--whole-archive",
-    "--no-whole-archive",
-];
+/// The options whose values lld gets, each with its name there.
 const VALUES: [(Id, &str); 6] = [
     (Id::LtoJobs, "jobs="),
     (Id::SampleProfile, "sample-profile="),
@@ -33,6 +23,8 @@ const VALUES: [(Id, &str); 6] = [
     (Id::AnalysisRemarks, "-pass-remarks-analysis="),
     (Id::OptimizationRecordPasses, "opt-remarks-passes="),
 ];
+
+const SAVE_TEMPS: &str = "-save-temps";
 
 fn plugin_opt(word: impl AsRef<OsStr>) -> OsString {
     concat_os!("-plugin-opt=", word)
@@ -60,7 +52,7 @@ impl<'a> Planner<'a> {
 
         let mut words = dialect.head.clone();
         if let Some(opt) = options.last(Id::LtoPartitions) {
-            words.retain(|word| !word.starts_with("--lto-partitions="));
+            words.retain(|word| !Trait::LldPartitions.matches(word));
             words.push(concat_os!("--lto-partitions=", opt.value));
         }
         words.push(plugin_opt(format!("mcpu={}", gpu.id.processor)));
@@ -75,7 +67,7 @@ impl<'a> Planner<'a> {
             words.extend(code_generation(&options, dialect.explicit_values));
         }
         let is_repartitioned =
-            |word: &OsString| word.starts_with("--lto-partitions=") && options.has(Id::LtoPartitions);
+            |word: &OsString| Trait::LldPartitions.matches(word) && options.has(Id::LtoPartitions);
         words.extend(dialect.extra.iter().filter(|word| !is_repartitioned(word)).cloned());
         let (mut of_id, mut own) = features(gpu, &options);
         of_id.retain(|_| self.new_driver.is_none_or(|driver| driver.links_with_features));
@@ -89,7 +81,7 @@ impl<'a> Planner<'a> {
         let added = self.check_against_clang(&mut words, &shared, dialect);
         let llvm_options = self.llvm_options(gpu, &options)?;
         words.extend(llvm_options.iter().map(plugin_opt));
-        words.extend(self.invocation.save_temps.map(|_| "-save-temps".into()));
+        words.extend(self.invocation.save_temps.map(|_| SAVE_TEMPS.into()));
         // Even where clang has no need of it, our archives of gathered bitcode do.
         let whole_archive = dialect.whole_archive || unit.is_none() && self.request.links_objects;
         words.extend(whole_archive.then(|| "--whole-archive".into()));
@@ -99,10 +91,18 @@ impl<'a> Planner<'a> {
         let reasons = [
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
             (self.options.has(Id::Verbose), Bypass::Verbose),
-            (added.iter().any(|word| crate::args::is_plugin_word(word)), Bypass::Plugin),
+            (added.iter().any(|word| Tool::Lld.effect_of(word) == Effect::Plugin), Bypass::Plugin),
             (writes_reports, Bypass::SideOutput),
-            (generates_code && words.iter().any(|word| word.contains("-profile")), Bypass::HiddenInput),
-            (added.iter().any(|word| !word.starts_with("-") || word.starts_with("-l")), Bypass::HiddenInput),
+            (
+                generates_code && words.iter().any(|word| Trait::LldReadsProfile.matches(word)),
+                Bypass::HiddenInput,
+            ),
+            (
+                added
+                    .iter()
+                    .any(|word| Trait::LldInput.matches(word) || Trait::LldReadsLibrary.matches(word)),
+                Bypass::HiddenInput,
+            ),
             (inputs.iter().any(|input| matches!(input, Arg::Text(_))), Bypass::Language),
         ];
         let bypass = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
             // Lld stops at the assembly, and names it after its output.
             let (image, mut command) = (image.clone(), command.clone());
             let assembly = self.file(Place::Kept(concat_os!(image, ".lto.s").into()));
-            command.args.retain(|arg| *arg != "-save-temps".into());
+            command.args.retain(|arg| *arg != SAVE_TEMPS.into());
             command
                 .args
                 .iter_mut()
@@ -153,14 +153,16 @@ impl<'a> Planner<'a> {
             theirs.contains(word) || !dialect.head.contains(word) && !dialect.extra.contains(word)
         });
         for word in words.iter() {
-            theirs.iter().position(|other| other == word).map(|at| theirs.remove(at));
+            if let Some(at) = theirs.iter().position(|other| other == word) {
+                theirs.remove(at);
+            }
         }
-        theirs.retain(|word| !OUR_OWN.iter().any(|start| word.starts_with(start)));
+        theirs.retain(|word| !Trait::LldWrittenByHipdrv.matches(word));
         words.extend(theirs.iter().cloned());
         theirs
     }
 
-    /// What lld writes if it generates code. Clang names these after a temporary file, and loses them.
+    /// Names the reports that lld writes if it generates code. Clang names these after a temporary file, and loses them.
     fn lld_reports(&self, unit: Option<&Unit>, gpu: &Gpu, options: &Options) -> Vec<OsString> {
         let program = self.invocation.output.clone().unwrap_or("a.out".into()).into();
         let stem = self.device_stem(&unit.map_or(program, |unit| self.side_stem(unit.input)), &gpu.id);
@@ -171,12 +173,9 @@ impl<'a> Planner<'a> {
         if let Some(format) = optimization_record_format(options) {
             words.push(plugin_opt(concat_os!("opt-remarks-filename=", stem, ".opt.ld.", format)));
             words.push(plugin_opt(format!("opt-remarks-format={format}")));
-            let shows_hotness = options.any_word(|word| word == "-fdiagnostics-show-hotness");
+            let shows_hotness = options.has(Id::ShowHotness);
             words.extend(shows_hotness.then(|| plugin_opt("opt-remarks-with-hotness")));
-            let threshold = options
-                .iter()
-                .rev()
-                .find_map(|opt| opt.words[0].strip_prefix("-fdiagnostics-hotness-threshold="));
+            let threshold = options.last(Id::HotnessThreshold).map(|opt| &opt.value);
             words.extend(
                 threshold.map(|least| plugin_opt(concat_os!("opt-remarks-hotness-threshold=", least))),
             );
@@ -187,9 +186,10 @@ impl<'a> Planner<'a> {
     /// The `-mllvm` options, less those of a plugin that the compiler loads and lld does not.
     fn llvm_options(&mut self, gpu: &Gpu, options: &Options) -> Result<Vec<OsString>> {
         let (mut kept, mut is_known) = (Vec::new(), true);
+        let loads_plugin = options.loads_plugin();
         for opt in options.named(Id::Mllvm) {
             // A word with no dash is the value of the option before it.
-            if options.loads_plugin() && opt.value.starts_with("-") {
+            if loads_plugin && opt.value.starts_with("-") {
                 is_known = self.request.tools.lld_knows(&opt.value)?;
             }
             if is_known {
@@ -209,8 +209,7 @@ impl<'a> Planner<'a> {
 /// Whether an option may change clang's device link. Those that differ for each source must not count,
 /// or clang would be asked for each.
 fn may_shape_link(opt: &Opt) -> bool {
-    let word = &opt.words[0];
-    let is_family = ["-f", "-g", "-m", "-O", "-Rpass"].iter().any(|start| word.starts_with(start));
+    let is_family = opt.is(Trait::MayShapeDeviceLink);
     let is_plain =
         matches!(opt.effect, Effect::Text | Effect::Unknown | Effect::File) && opt.route == Route::Clang;
     let is_left_out =
@@ -247,7 +246,8 @@ fn code_generation(options: &Options, is_recent: bool) -> Vec<OsString> {
     words.into_iter().map(plugin_opt).collect()
 }
 
-/// Those of the target ID and those of options: each once, in clang's order.
+/// Returns the features that the target ID sets, and those that options set. Each is there once, in
+/// clang's order.
 pub fn features(gpu: &Gpu, options: &Options) -> (Vec<String>, Vec<String>) {
     let signed = |name: &str, on: bool| format!("{}{name}", if on { '+' } else { '-' });
     let of_id = gpu.id.features().iter().filter_map(|(name, on)| Some(signed(name, (*on)?))).collect();
@@ -274,8 +274,10 @@ pub fn features(gpu: &Gpu, options: &Options) -> (Vec<String>, Vec<String>) {
 }
 
 fn linker_words(options: &Options) -> Vec<OsString> {
-    let for_us = options.named(Id::XoffloadLinker).filter(|opt| {
-        opt.words[0] == "-Xoffload-linker" || opt.words[0].starts_with("-Xoffload-linker-amdg")
-    });
-    for_us.map(|opt| opt.value.strip_prefix("-mllvm=").map_or(opt.value.clone(), plugin_opt)).collect()
+    let for_lld = options.named(Id::XoffloadLinker).filter(|opt| opt.is(Trait::ForGpuLinker));
+    let in_llds_terms = |opt: &Opt| match opt.value.split_once("=") {
+        Some((_, for_llvm)) if Trait::LldLlvmOption.matches(&opt.value) => plugin_opt(for_llvm),
+        _ => opt.value.clone(),
+    };
+    for_lld.map(in_llds_terms).collect()
 }

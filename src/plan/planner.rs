@@ -17,11 +17,11 @@ use crate::toolchain::NewDriver;
 
 const DEVICE_TRIPLE: &str = "amdgcn-amd-amdhsa";
 
-/// What a source gave, for the link.
+/// The files that a source's compiles leave for the link.
 #[derive(Default)]
 pub struct Compiled {
     pub host: Option<FileId>,
-    /// One for each GPU, still to be linked.
+    /// Each GPU's code, which is still to be linked.
     pub device: Vec<FileId>,
 }
 
@@ -32,12 +32,12 @@ pub struct Planner<'a> {
     pub host_options: Options<'a>,
     pub plan: Plan,
     pub notes: Vec<String>,
-    /// By the source's place on the line.
+    /// What each source was compiled to, by its place on the line.
     pub compiled: HashMap<usize, Compiled>,
     pub depfiles: Depfiles,
     pub placeholder: Option<FileId>,
     pub new_driver: Option<&'a NewDriver>,
-    /// Of the GPUs that have one of their own.
+    /// The triple of each GPU, if this clang gives each its own.
     triples: HashMap<TargetId, String>,
     scratch_names: HashSet<OsString>,
     has_main_output: bool,
@@ -90,17 +90,15 @@ impl<'a> Planner<'a> {
         Ok((self.plan, self.notes))
     }
 
-    /// Clang's verdict under the line's warning options, which each job is told to leave to us.
+    /// Works out what clang would make of an unused option. No single job can tell that one is unused.
     fn unused_options(&self) -> Unused {
-        const GROUP: &str = "unused-command-line-argument";
         let (mut enabled, mut all_errors, mut own_error) = (true, false, None);
-        for opt in self.options.named(Id::Warning) {
-            match opt.text().strip_suffix(GROUP) {
-                Some("") => enabled = true,
-                Some("no-") => enabled = false,
-                Some("error=") => (enabled, own_error) = (true, Some(true)),
-                Some("no-error=") => own_error = Some(false),
-                _ if opt.value == "error" || opt.value == "no-error" => all_errors = opt.value == "error",
+        for opt in self.options.iter() {
+            match opt.id {
+                Id::WarnOfUnused | Id::NoWarnOfUnused => enabled = opt.id == Id::WarnOfUnused,
+                Id::FailOnUnused => (enabled, own_error) = (true, Some(true)),
+                Id::NoFailOnUnused => own_error = Some(false),
+                Id::Werror | Id::NoWerror => all_errors = opt.id == Id::Werror,
                 _ => {}
             }
         }
@@ -147,7 +145,7 @@ impl<'a> Planner<'a> {
         self.file(Place::Scratch(name))
     }
 
-    /// A file between two jobs, which `-save-temps` keeps under this name.
+    /// Adds a file between two jobs, which `-save-temps` keeps under this name.
     pub fn intermediate(&mut self, name: impl AsRef<OsStr>) -> FileId {
         let folder = match (self.invocation.save_temps, &self.invocation.output) {
             (None, _) => return self.scratch(name),
@@ -157,7 +155,7 @@ impl<'a> Planner<'a> {
         self.file(Place::Kept(as_operand(&folder.join(name.as_ref()))))
     }
 
-    /// A result of the line: `-o`, or else `default`, where `-` is standard output.
+    /// Adds a result of the line: `-o`, or else `default`, where `-` is standard output.
     pub fn output(&mut self, default: impl AsRef<OsStr>) -> Result<FileId> {
         if self.invocation.output.is_some() && std::mem::replace(&mut self.has_main_output, true) {
             let help = match self.invocation.sides {
@@ -193,7 +191,7 @@ impl<'a> Planner<'a> {
         if self.invocation.phase <= Phase::Preprocess { "-".into() } else { concat_os!(stem, ".", extension) }
     }
 
-    /// For one GPU, or for all.
+    /// Returns one GPU's triple, or with no GPU the one that stands for all.
     pub fn device_triple(&self, gpu: Option<&TargetId>) -> &str {
         let own = gpu.and_then(|gpu| self.triples.get(gpu));
         own.or(self.new_driver.map(|driver| &driver.triple)).map_or(DEVICE_TRIPLE, String::as_str)

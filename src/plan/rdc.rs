@@ -1,9 +1,9 @@
 //! Relocatable device code: one lld for each GPU over the code of every input.
 
 use anyhow::{Context, Result, ensure};
-use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
+use super::unit_id::id_in;
 use crate::args::{Id, Item, Language};
 use crate::formats::offload::fatbin_object;
 use crate::job::step::{Gather, Link, Object, Operand, Step};
@@ -96,7 +96,7 @@ impl Planner<'_> {
             }
             _ => Vec::new(),
         });
-        ids.filter_map(|word| Some(word.strip_prefix("-cuid=")?.to_str()?.to_owned())).collect()
+        ids.filter_map(|word| id_in(&word)).collect()
     }
 
     /// The host object that brings the linked device code into the program, if there is any.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::planner::Planner;
 use super::unit::Unit;
-use crate::args::{Gpu, Id, Input, Language, Options, Phase, Route};
+use crate::args::{Gpu, Id, Input, Language, Options, Phase, Route, Trait};
 use crate::job::step::{self, Step};
 use crate::job::{Arg, FileId, Place, args, for_front_end};
 use crate::text::{as_operand, concat_os};
@@ -111,15 +111,8 @@ impl Planner<'_> {
         output: Option<FileId>,
     ) {
         let Some(split) = options.in_force(Id::SplitDwarf, Id::NoSplitDwarf) else { return };
-        let sets_level = |value: &str| {
-            let bare = value.trim_start_matches("gdb");
-            bare.len() <= 1 && bare.chars().all(|c| c.is_ascii_digit())
-                || ["dwarf", "line-", "lldb", "sce", "mlt", "full"]
-                    .iter()
-                    .any(|start| value.starts_with(start))
-        };
-        let level = options.named(Id::Debug).map(|opt| opt.text()).filter(|value| sets_level(value)).last();
-        if level.is_none_or(|level| ["0", "gdb0", "line-directives-only"].contains(&&*level)) {
+        let level = options.named(Id::Debug).filter(|opt| opt.is(Trait::SetsDebugLevel)).last();
+        if level.is_none_or(|level| level.is(Trait::LeavesNoDwarfToSplit)) {
             return;
         }
         let suffix = gpu.map(|gpu| format!("_{}", gpu.id)).unwrap_or_default();
@@ -177,7 +170,8 @@ impl Planner<'_> {
                 vec![Arg::joined("-ftime-trace=", file)],
                 for_front_end(vec![Arg::joined("-ftime-trace=", file)]),
             ];
-            return found.add(words.concat(), file);
+            found.add(words.concat(), file);
+            return;
         }
         match output.map(|output| &self.plan.files[output.0]) {
             Some(Place::Scratch(name)) => {
@@ -227,9 +221,13 @@ impl SideOutputs {
 
 pub fn optimization_record_format(options: &Options) -> Option<String> {
     let asks = [Id::OptimizationRecord, Id::OptimizationRecordFile, Id::OptimizationRecordPasses];
-    options
-        .last_of(&[&asks[..], &[Id::NoOptimizationRecord]].concat())
-        .filter(|opt| asks.contains(&opt.id))?;
-    let named = options.last(asks[0]).map(|opt| opt.text().into_owned()).filter(|format| !format.is_empty());
+    let last = options.last_of(&[&asks[..], &[Id::NoOptimizationRecord]].concat())?;
+    if last.id == Id::NoOptimizationRecord {
+        return None;
+    }
+    let named = options
+        .last(Id::OptimizationRecord)
+        .map(|opt| opt.text().into_owned())
+        .filter(|format| !format.is_empty());
     Some(named.unwrap_or("yaml".into()))
 }

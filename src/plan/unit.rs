@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::Result;
-use clap_lex::OsStrExt as _;
 
 use super::compile::Product;
 use super::planner::{Compiled, Planner};
-use crate::args::{Gpu, Id, Input, Phase, Sides};
+use super::unit_id::id_in;
+use crate::args::{Gpu, Id, Input, Phase, Sides, Trait};
 use crate::job::step::Step;
 use crate::job::{Action, Arg, FileId, Side, args};
 use crate::text::concat_os;
 
+/// A source, with its unit id.
 pub struct Unit<'a> {
     pub input: &'a Input,
     /// The options that give all of the source's jobs one unit id.
@@ -147,7 +148,8 @@ impl<'a> Planner<'a> {
 
     pub fn device_object(&mut self, unit: &Unit, gpu: &'a Gpu, object: FileId) {
         if self.request.facts.emits_relocatable() || self.invocation.save_temps.is_none() {
-            return drop(self.compile(unit, Some(gpu), Product::DeviceObject, Some(object), None));
+            self.compile(unit, Some(gpu), Product::DeviceObject, Some(object), None);
+            return;
         }
         // Older clang's only way to an object would turn each saved stage into one.
         let assembly = self.intermediate(concat_os!(self.device_stem(unit.input.stem(), &gpu.id), ".s"));
@@ -197,7 +199,7 @@ impl<'a> Planner<'a> {
         let is_plain_elf = self.host_extension() == "o"
             && self.invocation.save_temps.is_none()
             && self.host_options.in_force(Id::Lto, Id::NoLto).is_none()
-            && !self.host_options.any_word(|word| word.as_encoded_bytes().starts_with(b"-fembed-bitcode"));
+            && !self.host_options.have(Trait::EmbedsBitcode);
         let (Some(object), true) = (output, is_plain_elf) else {
             self.compile(unit, None, Product::AsAsked, output, Some(fat_binary));
             return Ok(output);
@@ -206,7 +208,7 @@ impl<'a> Planner<'a> {
         let placeholder = self.placeholder();
         let bare = self.scratch(concat_os!(self.host_stem(unit), ".bare.o"));
         // Sanitizers name sections after a hash of the object's symbols, the id among them.
-        let is_sanitized = self.host_options.any_word(|word| word.starts_with("-fsanitize"));
+        let is_sanitized = self.host_options.have(Trait::Sanitizes);
         let stand_in = self.stand_in_id().filter(|_| !is_sanitized);
         let compiled = unit.with_id(stand_in.clone());
         let mut again = self.compile(&compiled, None, Product::AsAsked, Some(bare), Some(placeholder));
@@ -222,7 +224,7 @@ impl<'a> Planner<'a> {
         }
         let embed = Step::Embed {
             output: object.into(),
-            unit: stand_in.and_then(|_| Some(unit.id[0].to_str()?.strip_prefix("-cuid=")?.to_owned())),
+            unit: stand_in.and_then(|_| id_in(&unit.id[0])),
             host_object: bare.into(),
             fat_binary: fat_binary.into(),
         };
@@ -233,11 +235,13 @@ impl<'a> Planner<'a> {
     }
 
     fn placeholder(&mut self) -> FileId {
-        self.placeholder.unwrap_or_else(|| {
-            let file = self.scratch("placeholder.hipfb");
-            self.step(None, Step::Placeholder { output: file.into() });
-            *self.placeholder.insert(file)
-        })
+        if let Some(file) = self.placeholder {
+            return file;
+        }
+        let file = self.scratch("placeholder.hipfb");
+        self.step(None, Step::Placeholder { output: file.into() });
+        self.placeholder = Some(file);
+        file
     }
 }
 

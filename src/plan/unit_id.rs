@@ -14,10 +14,15 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
-use crate::args::{Effect, Id, Input, Item, Opt, Route};
+use crate::args::{Effect, Id, Input, Item, Opt, Route, Trait};
 use crate::formats::elf::unit_id::STAND_IN;
 use crate::sys::disk::entry::{digest_of, hex};
 use crate::text::{concat_os, os, relative_to};
+
+/// Takes the id out of the option that gives it.
+pub fn id_in(word: &OsStr) -> Option<String> {
+    Some(word.strip_prefix(Id::Cuid.name())?.to_str()?.to_owned())
+}
 
 fn shapes_code(opt: &Opt) -> bool {
     match opt.route {
@@ -43,7 +48,7 @@ impl Planner<'_> {
     pub fn stand_in_id(&self) -> Option<Vec<OsString>> {
         let is_chosen = self.options.last_of(&[Id::Cuid, Id::UseCuid]).is_some();
         // A GPU's profile counters are found by a name with the id in it.
-        let is_profiled = self.options.any_word(|word| word.starts_with("-f") && word.contains("profile-"));
+        let is_profiled = self.options.have(Trait::Profiles);
         (!is_chosen && !is_profiled && !self.invocation.rdc && self.invocation.save_temps.is_none())
             .then(|| vec![format!("-cuid={STAND_IN}").into()])
     }
@@ -58,8 +63,8 @@ impl Planner<'_> {
         let maps = self.prefix_maps();
         let options = self.options.iter().filter(|opt| shapes_code(opt)).flat_map(Opt::written);
         let options: Vec<OsString> = options.map(|word| self.portable_word(word, &maps)).collect();
-        let is_twin = |item: &&Item| matches!(item, Item::Input(other) if other == input);
-        let repeats = self.invocation.line.items[..index].iter().filter(is_twin).count();
+        let is_same_source = |item: &&Item| matches!(item, Item::Input(other) if other == input);
+        let repeats = self.invocation.line.items[..index].iter().filter(is_same_source).count();
         let seed = kind.filter(|kind| kind.value == "random").map(|_| self.request.seed);
         // With the current folder gone from the id, only their text keeps `x/k.hip` and `y/k.hip` apart
         // under recursive make.
@@ -120,7 +125,7 @@ impl Planner<'_> {
         mapped.unwrap_or_else(|| base.map_or(absolute.clone(), |base| relative_to(&absolute, base)).into())
     }
 
-    /// The same for a word that may hold a path.
+    /// Takes the checkout's path out of an argument, as far as the build allows.
     fn portable_word(&self, word: OsString, maps: &[(&OsStr, &OsStr)]) -> OsString {
         let bytes = word.as_bytes();
         if let Some((old, new)) = maps.iter().find(|(old, _)| bytes.contains_str(old.as_bytes())) {
@@ -131,9 +136,7 @@ impl Planner<'_> {
             start.is_empty()
                 || start.ends_with(b"=")
                 || start.ends_with(b"\"")
-                || ["-I", "-isystem", "-iquote", "-idirafter", "-include"]
-                    .iter()
-                    .any(|option| start == option.as_bytes())
+                || Trait::BeforeHeaderPath.matches(OsStr::from_bytes(start))
         };
         match (bytes.split_once_str("/"), bytes.rsplit_once_str("/")) {
             (Some((start, _)), Some((folder, name)))

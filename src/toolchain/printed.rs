@@ -13,7 +13,7 @@ use crate::formats::text::quoting;
 use crate::sys::disk::scratch_folder;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
-use crate::text::os;
+use crate::text::{as_operand, concat_os, os};
 
 pub struct Printed {
     pub text: Vec<u8>,
@@ -55,6 +55,14 @@ impl Printed {
             .map(Vec::as_slice)
     }
 
+    /// The list of entries that clang takes out of the bundle `input`, if it unbundles that file.
+    pub fn unbundled_ids(&self, input: &Path) -> Option<String> {
+        let names = [concat_os!("-input=", input), concat_os!("-input=", as_operand(input))];
+        let unbundler =
+            self.commands.iter().find(|command| names.iter().any(|name| command.contains(name)))?;
+        joined(unbundler, "-targets=")
+    }
+
     /// The arguments of the device link, less its output and what earlier jobs make.
     pub(super) fn lld_words(&self) -> Option<Vec<OsString>> {
         let line = self.commands.iter().find(|command| command.contains(&"-shared".into()))?;
@@ -64,7 +72,7 @@ impl Printed {
         while let Some(word) = rest.next() {
             match word.to_str() {
                 Some("-flavor" | "-o") => drop(rest.next()),
-                Some("-mllvm") => words.push(crate::text::concat_os!("-plugin-opt=", rest.next()?)),
+                Some("-mllvm") => words.push(concat_os!("-plugin-opt=", rest.next()?)),
                 _ if word == "/dev/null" || word.contains(&scratch) => {}
                 _ => words.push(
                     word.strip_prefix("--plugin-opt=")

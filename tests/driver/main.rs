@@ -11,6 +11,7 @@ mod help;
 mod hipcc;
 mod inspect;
 mod large_links;
+mod option_table;
 mod output_links;
 mod preprocessed;
 mod print_forms;

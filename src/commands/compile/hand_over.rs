@@ -7,12 +7,11 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use clap_lex::OsStrExt as _;
 
 use super::persona::Persona;
 use super::preprocessed;
 use super::print::{self, Form};
-use crate::args::{Id, Language, Line, Phase, QUIET_END, QUIET_START, Route};
+use crate::args::{Id, Language, Line, Opt, Phase, QUIET_END, QUIET_START, Route};
 use crate::exec::Finished;
 use crate::job::{Action, Arg, Command, Job, Kind, Plan, Side};
 use crate::run::say;
@@ -29,7 +28,7 @@ pub struct HandOver<'a> {
     line: Line,
     env: &'a Env,
     words: Vec<OsString>,
-    says_why: bool,
+    is_verbose: bool,
 }
 
 /// What points clang at the chosen ROCm, where the line does not.
@@ -37,17 +36,13 @@ pub fn install_flags(install: &Install, line: &Line, env: &Env) -> Vec<OsString>
     let options = line.options();
     let names_libraries = options.last_of(&[Id::DeviceLibPath, Id::NoGpuLib]).is_some()
         || env.get("HIP_DEVICE_LIB_PATH").is_some();
-    let mut flags = install.flags(!names_libraries);
-    flags.retain(|flag| {
-        !options
-            .iter()
-            .any(|opt| opt.name.starts_with("--") && opt.name.ends_with('=') && flag.starts_with(&opt.name))
-    });
-    flags
+    let flags = Line::parse(install.flags(!names_libraries)).expect("each flag has its value joined");
+    let is_missing = |flag: &&Opt| !options.iter().any(|opt| opt.name == flag.name);
+    flags.options().iter().filter(is_missing).flat_map(Opt::written).collect()
 }
 
 /// Tells, once, of a toolchain that none of hipdrv's speed reaches.
-pub fn say_once(toolchain: &Toolchain, line: &Line, reason: &str) {
+pub fn note_slow_path_once(toolchain: &Toolchain, line: &Line, reason: &str) {
     // With `--offload-new-driver`, it is only this line that falls off.
     let is_quiet = line.options().last_of(&[Id::NoWarnings, Id::PrintJobs, Id::NewDriver]).is_some();
     if !is_quiet && line.inputs().any(|input| input.is_hip()) && toolchain.is_first_time(reason) {
@@ -103,12 +98,12 @@ impl<'a> HandOver<'a> {
             line: line.clone(),
             env,
             words,
-            says_why: has_work && options.has(Id::Verbose),
+            is_verbose: has_work && options.has(Id::Verbose),
         })
     }
 
     pub fn to_clang(&self, reason: &str) -> Result<ExitCode> {
-        if self.says_why {
+        if self.is_verbose {
             say(format!("hipdrv: this line goes to clang whole: {reason}\n"));
         }
         let (clang, mut words) = (
@@ -193,7 +188,7 @@ impl<'a> HandOver<'a> {
 
     /// Clang has none of our forms of `-###`, so the line is shown as a plan of one job.
     fn print(&self, words: &[OsString]) -> Result<ExitCode> {
-        let args = words.iter().filter(|word| *word != "-###").map(Arg::from).collect();
+        let args = words.iter().filter(|word| *word != Id::PrintJobs.name()).map(Arg::from).collect();
         let command = Command { program: self.install.clang.clone(), args, stdin: None };
         let action =
             if self.kind() == Kind::HostLink { Action::HostLink(command) } else { Action::Tool(command) };

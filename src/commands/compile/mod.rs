@@ -77,7 +77,7 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         Err(error) => return Err(error),
     };
     if let Some(reason) = toolchain.reason_off_fast_path() {
-        hand_over::say_once(&toolchain, &line, &reason);
+        hand_over::note_slow_path_once(&toolchain, &line, &reason);
         return hand_over.to_clang(&reason);
     }
     configuration::add_configuration(&mut line, &toolchain)?;

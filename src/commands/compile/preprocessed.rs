@@ -10,11 +10,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
-use clap_lex::OsStrExt as _;
 
 use crate::args::{Id, Input, Language, Line, Phase, Sides};
 use crate::sys::disk;
-use crate::text::{as_operand, concat_os};
 use crate::toolchain::Printed;
 
 const BUNDLE_START: &str = "// __CLANG_OFFLOAD_BUNDLE____START__ ";
@@ -52,7 +50,7 @@ pub fn refuse_to_lose_kernels(line: &Line, clang: &Path, args: &[OsString]) -> R
     };
     for input in inputs {
         let shown = input.path.display();
-        let gpus = unbundled_gpus(&printed, &input.path).with_context(|| {
+        let wanted = printed.unbundled_ids(&input.path).with_context(|| {
             format!(
                 "clang's new offload driver would compile the preprocessed '{shown}' without its kernels\n  \
                  help: compile the source, or give --no-offload-new-driver both with -E and here"
@@ -65,7 +63,7 @@ pub fn refuse_to_lose_kernels(line: &Line, clang: &Path, args: &[OsString]) -> R
         let text = disk::Input::open(&input.path)?;
         let ids = text.lines().filter_map(|line| line.strip_prefix(BUNDLE_START.as_bytes())?.to_str().ok());
         let held: Vec<&str> = ids.filter_map(gpu_of).collect();
-        for gpu in gpus {
+        for gpu in wanted.split(',').filter_map(gpu_of) {
             // A text that names no feature serves the processor with any features.
             let serves = |held: &&str| *held == gpu || gpu.split(':').next() == Some(held);
             ensure!(
@@ -76,15 +74,6 @@ pub fn refuse_to_lose_kernels(line: &Line, clang: &Path, args: &[OsString]) -> R
         }
     }
     Ok(())
-}
-
-/// The GPUs whose text clang takes out of `input`. There is no answer if clang does not unbundle it.
-fn unbundled_gpus(printed: &Printed, input: &Path) -> Option<Vec<String>> {
-    let names = [concat_os!("-input=", input), concat_os!("-input=", as_operand(input))];
-    let unbundler =
-        printed.commands.iter().find(|command| names.iter().any(|name| command.contains(name)))?;
-    let ids = unbundler.iter().find_map(|arg| arg.strip_prefix("-targets="))?.to_str()?;
-    Some(ids.split(',').filter_map(gpu_of).map(str::to_owned).collect())
 }
 
 /// The target ID in a bundle entry's id, whose triple each clang spells in its own way.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bstr::ByteSlice;
-use clap_lex::OsStrExt as _;
 use serde::Serialize;
 
+use crate::args::{Id, Line, Trait};
 use crate::sys::env::Env;
 use crate::sys::process::capture;
 use crate::toolchain::{HipVersion, Search, Toolchain};
@@ -94,9 +94,8 @@ fn tools(toolchain: &Toolchain, flags: &[OsString], env: &Env) -> Vec<Tool> {
     }
     let gcc = selected_gcc(&install.clang, flags);
     tools.push(tool("GCC", gcc.as_ref().and_then(|gcc| Some(gcc.file_name()?.to_str()?.to_owned())), gcc));
-    let named = flags.iter().rev().find_map(|flag| {
-        flag.strip_prefix("--rocm-device-lib-path=").or(flag.strip_prefix("--hip-device-lib-path="))
-    });
+    let line = Line::parse(flags.to_vec()).unwrap_or_default();
+    let named = line.options().last(Id::DeviceLibPath).map(|opt| opt.path());
     tools.push(tool(
         "device libraries",
         None,
@@ -113,8 +112,7 @@ fn version_in(text: &[u8]) -> Option<String> {
 
 /// Clang takes the C++ library of the newest GCC that it finds, whether or not that has one.
 fn selected_gcc(clang: &Path, flags: &[OsString]) -> Option<PathBuf> {
-    let chooses_gcc =
-        |flag: &&OsString| ["--gcc-", "--sysroot=", "--target="].iter().any(|start| flag.starts_with(start));
+    let chooses_gcc = |flag: &&OsString| Trait::ChoosesGcc.matches(flag);
     let answer = capture(Command::new(clang).arg("-v").args(flags.iter().filter(chooses_gcc))).ok()?;
     let folder = answer.stderr.lines().find_map(|line| line.strip_prefix(b"Selected GCC installation: "))?;
     fs::canonicalize(folder.to_path().ok()?).ok()

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 
 use clap_lex::OsStrExt as _;
 
-use crate::args::{Id, Line};
+use crate::args::{Id, Line, Trait};
 use crate::text::{concat_os, os};
 use crate::toolchain::Install;
 
 /// What stands around a path inside a word, as in `-Wl,-rpath,A:B` or `-DDATA="A"`.
 const SEPARATORS: &[u8] = b"=,:\"'";
-const JOINED_OPTIONS: [&str; 8] = ["-I", "-L", "-B", "-F", "-isystem", "-iquote", "-idirafter", "-include"];
+/// The options of clang and of the embed step whose value is a unit id.
+const UNIT_ID_OPTIONS: [&str; 2] = [Id::Cuid.name(), "--unit="];
 
 pub struct Roles {
-    /// The longest first.
+    /// Each folder with its role, the longest first.
     folders: Vec<(PathBuf, &'static str)>,
     hides_unit_id: bool,
 }
@@ -40,7 +41,7 @@ impl Roles {
 
     pub fn hide(&self, word: &OsStr) -> OsString {
         if let Some(option) =
-            ["-cuid=", "--unit="].iter().find(|option| self.hides_unit_id && word.starts_with(option))
+            UNIT_ID_OPTIONS.iter().find(|option| self.hides_unit_id && word.starts_with(option))
         {
             return format!("{option}<id>").into();
         }
@@ -61,7 +62,8 @@ impl Roles {
     fn folder_at(&self, word: &[u8], at: usize) -> Option<(usize, &[u8])> {
         let (before, rest) = word.split_at(at);
         let starts_path = before.last().is_none_or(|byte| SEPARATORS.contains(byte))
-            || JOINED_OPTIONS.iter().any(|option| option.as_bytes() == before);
+            || Trait::BeforeHeaderPath.matches(OsStr::from_bytes(before))
+            || Trait::BeforeLibraryPath.matches(OsStr::from_bytes(before));
         self.folders.iter().filter(|_| starts_path).find_map(|(folder, role)| {
             let folder = folder.as_os_str().as_bytes();
             let next = rest.strip_prefix(folder)?.first();
