@@ -14,7 +14,7 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use crate::exec::Finished;
-use crate::job::{Kind, Side};
+use crate::job::{JobKind, Side};
 use crate::strategy::Served;
 use crate::sys::env::Env;
 
@@ -26,7 +26,7 @@ pub struct Record {
     /// The source, or for a job on several the output, as an absolute path.
     pub source: String,
     pub side: String,
-    pub kind: Kind,
+    pub kind: JobKind,
     pub start: u64,
     pub end: u64,
     /// In bytes.
@@ -120,7 +120,7 @@ impl Trace {
         &self,
         source: &Path,
         side: &Side,
-        kind: Kind,
+        kind: JobKind,
         finished: &Finished,
         served: Served,
     ) -> Record {

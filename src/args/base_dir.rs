@@ -4,13 +4,13 @@
 use std::path::{Path, PathBuf};
 
 use super::Id;
-use super::line::{Item, Line};
+use super::command_line::{CommandLine, Item};
 use crate::text::{as_operand, relative_to};
 
 const PATH_OPTIONS: &[Id] =
     &[Id::IncludeDir, Id::QuoteDir, Id::SystemDir, Id::AfterDir, Id::Include, Id::IncludeMacros];
 
-pub fn make_relative(line: &mut Line, base: &Path, current: &Path) {
+pub fn make_relative(line: &mut CommandLine, base: &Path, current: &Path) {
     let relative = |path: &Path| -> Option<PathBuf> {
         let way = as_operand(&relative_to(path, current));
         // Behind a link, `..` may lead somewhere else.
@@ -23,7 +23,7 @@ pub fn make_relative(line: &mut Line, base: &Path, current: &Path) {
             Item::Opt(opt) if PATH_OPTIONS.contains(&opt.id) => {
                 if let Some(way) = relative(opt.path()) {
                     opt.value = way.into();
-                    opt.words = match &opt.words[..] {
+                    opt.args = match &opt.args[..] {
                         [start @ .., _] if start.len() > 1 => {
                             [start, std::slice::from_ref(&opt.value)].concat()
                         }

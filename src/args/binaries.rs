@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io::Read;
 
-use super::{Input, Item, Language, Line};
+use super::{CommandLine, Input, Item, Language};
 
 const MAGICS: [&[u8]; 6] =
     [b"\x7fELF", b"!<arch>", b"!<thin>", b"BC\xc0\xde", b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"];
 
-/// Leaves such files to the linker. Clang would compile them as text.
-pub fn link_binaries_after_hip(line: &mut Line) {
+/// Leaves objects and libraries to the linker. Clang would compile them as text.
+pub fn link_binaries_after_hip(line: &mut CommandLine) {
     for item in &mut line.items {
         if let Item::Input(input) = item
             && input.language() == Language::Hip

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use clap_lex::OsStrExt as _;
 
-use super::{Id, Input, Item, Line, Trait};
+use super::{CommandLine, Id, Input, Item, Trait};
 
-/// Clang searches that folder anyway. Named, it moves ahead of the C++ library, whose `<cmath>` then
-/// finds no `<math.h>` after itself; HIP's wrapper includes `<cmath>`, so every HIP compile would fail.
-pub fn keep_c_headers_last(line: &mut Line) {
+/// Drops that option, since clang searches the folder anyway. Named, it moves ahead of the C++ library,
+/// whose `<cmath>` then finds no `<math.h>` after itself, and HIP's wrapper always includes `<cmath>`.
+pub fn keep_c_headers_last(line: &mut CommandLine) {
     let options = line.options();
     let has_own_search =
         options.last_of(&[Id::NoGpuInc, Id::NoHipWrapperInc, Id::Sysroot, Id::HeaderSysroot]).is_some()

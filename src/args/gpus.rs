@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use super::Id;
-use super::line::Line;
+use super::command_line::CommandLine;
 use crate::gpu::{self, TargetId};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,15 +28,15 @@ impl Gpu {
     }
 }
 
-/// What only the machine can tell about GPUs.
-pub trait Wanted {
+/// The questions about GPUs that only the machine can answer.
+pub trait GpuQueries {
     fn native(&self) -> Result<Vec<String>>;
-    /// Every processor that the clang in use knows.
+    /// Lists every processor that the clang in use knows.
     fn known_to_clang(&self) -> Result<Vec<String>>;
 }
 
 /// The GPUs that `--offload-arch=` and `--no-offload-arch=` leave; none means the default.
-pub fn wanted_gpus(line: &Line, machine: &impl Wanted) -> Result<Vec<TargetId>> {
+pub fn wanted_gpus(line: &CommandLine, machine: &impl GpuQueries) -> Result<Vec<TargetId>> {
     let mut wanted = Vec::new();
     for opt in line.options().iter().filter(|opt| matches!(opt.id, Id::OffloadArch | Id::NoOffloadArch)) {
         let adds = opt.id == Id::OffloadArch;
@@ -59,7 +59,7 @@ pub fn wanted_gpus(line: &Line, machine: &impl Wanted) -> Result<Vec<TargetId>> 
     Ok(wanted)
 }
 
-fn checked(name: &str, machine: &impl Wanted) -> Result<TargetId> {
+fn checked(name: &str, machine: &impl GpuQueries) -> Result<TargetId> {
     let processor = name.split(':').next().unwrap_or_default();
     let parsed = TargetId::parse(name);
     let is_in_table = |name: &str| gpu::processor(name).is_some();
@@ -83,7 +83,7 @@ fn checked(name: &str, machine: &impl Wanted) -> Result<TargetId> {
 }
 
 /// Applies `-m[no-]xnack` and `-m[no-]sram-ecc`, and puts the GPUs in clang's order.
-pub fn finish_gpus(line: &Line, ids: Vec<TargetId>, warnings: &mut Vec<String>) -> Result<Vec<Gpu>> {
+pub fn finish_gpus(line: &CommandLine, ids: Vec<TargetId>, warnings: &mut Vec<String>) -> Result<Vec<Gpu>> {
     let mut gpus = BTreeMap::new();
     for mut gpu in ids.into_iter().map(Gpu::new) {
         let options = line.device_options(&gpu);

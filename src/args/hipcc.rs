@@ -7,26 +7,26 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap_lex::OsStrExt as _;
 
-use super::{Id, Input, Item, Language, Line, Phase, response};
+use super::{CommandLine, Id, Input, Item, Language, Phase, response};
 use crate::sys::env::Env;
 use crate::text::{concat_os, os, os_words};
 
 const INLINE_ALL: [&str; 4] =
     ["-mllvm", "-amdgpu-early-inline-all=true", "-mllvm", "-amdgpu-function-calls=false"];
 
-/// What hipcc's defaults depend on.
-pub struct Install {
-    /// Major and minor.
+/// The facts about a ROCm that hipcc's defaults depend on.
+pub struct Rocm {
+    /// The major and the minor version.
     pub hip_version: (u32, u32),
     /// Whether clang has compiler-rt's builtins, which hipcc links for half-precision arithmetic.
     pub has_builtins: bool,
     /// AMD's own hipcc adds a few flags that the distributions' does not.
     pub amd_library_folder: Option<PathBuf>,
-    /// What points clang at this ROCm.
+    /// The options that point clang at this ROCm.
     pub flags: Vec<OsString>,
 }
 
-impl Install {
+impl Rocm {
     fn defaults_to_cxx11(&self) -> bool {
         self.hip_version < (5, 5)
     }
@@ -47,37 +47,37 @@ pub struct Flags {
 }
 
 /// Rewrites a line given to hipcc into the line that it means for `clang++`.
-pub fn translate(line: &mut Line, install: &Install, env: &Env) -> Result<Flags> {
+pub fn translate(line: &mut CommandLine, rocm: &Rocm, env: &Env) -> Result<Flags> {
     guess_languages(line, env);
-    let (common, cxx) = (common_flags(line, install, env), cxx_flags(line, install));
-    let link = link_flags(line, install, env);
+    let (common, cxx) = (common_flags(line, rocm, env), cxx_flags(line, rocm));
+    let link = link_flags(line, rocm, env);
     rename_options(line)?;
 
     let options = line.options();
     let has_work = line.inputs().next().is_some() || options.has(Id::Library);
     let links = has_work && Phase::of(&options) == Phase::Link && !options.has(Id::Genco);
     let compiles = line.inputs().any(|input| input.language() != Language::Linker);
-    let gpus: Vec<OsString> = options.named(Id::OffloadArch).flat_map(|opt| opt.words.clone()).collect();
-    let place = if install.is_perl() { &install.flags[..] } else { &[] };
+    let gpus: Vec<OsString> = options.named(Id::OffloadArch).flat_map(|opt| opt.args.clone()).collect();
+    let place = if rocm.is_perl() { &rocm.flags[..] } else { &[] };
     let flags =
         Flags { compile: [place, &cxx, &common, &gpus].concat(), link: [place, &common, &link].concat() };
 
     for (name, applies) in [("HIPCC_COMPILE_FLAGS_APPEND", compiles), ("HIPCC_LINK_FLAGS_APPEND", links)] {
         if let Some(text) = env.get(name).filter(|_| applies) {
-            let words = shlex::bytes::split(text.as_bytes())
+            let args = shlex::bytes::split(text.as_bytes())
                 .with_context(|| format!("{name} has an open quote\n  help: quote its words as for sh"))?;
-            let mut added = Line::parse(response::expand(words.iter().map(|word| os(word)))?)?;
+            let mut added = CommandLine::parse(response::expand(args.iter().map(|arg| os(arg)))?)?;
             rename_options(&mut added)?;
             // Perl's hipcc appends them to its own flags, not to the user's. Libraries must follow objects.
-            let is_first = install.is_perl() && name.contains("COMPILE");
+            let is_first = rocm.is_perl() && name.contains("COMPILE");
             if is_first { line.prepend(added) } else { line.items.append(&mut added.items) }
         }
     }
     if has_work {
-        let mut defaults = Line::implicit(cxx)?;
+        let mut defaults = CommandLine::implicit(cxx)?;
         mark_cxx_only(&mut defaults, |_| true);
-        defaults.prepend(Line::implicit(common)?);
-        defaults.prepend(Line::implicit(if links { link } else { Vec::new() })?);
+        defaults.prepend(CommandLine::implicit(common)?);
+        defaults.prepend(CommandLine::implicit(if links { link } else { Vec::new() })?);
         line.prepend(defaults);
     }
     mark_cxx_only(line, |opt| opt.id == Id::Std && opt.value.contains("++"));
@@ -91,7 +91,7 @@ pub fn translate(line: &mut Line, install: &Install, env: &Env) -> Result<Flags>
     Ok(flags)
 }
 
-fn common_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
+fn common_flags(line: &CommandLine, rocm: &Rocm, env: &Env) -> Vec<OsString> {
     let options = line.options();
     let mut flags = Vec::new();
     flags.extend((!options.has(Id::Optimize)).then(|| "-O3".into()));
@@ -99,7 +99,7 @@ fn common_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
         (options.has(Id::Dependencies) && line.inputs().any(Input::is_hip))
             .then(|| "--cuda-host-only".into()),
     );
-    flags.extend((options.has(Id::UseFastMath) && install.is_perl()).then(|| "-DHIP_FAST_MATH".into()));
+    flags.extend((options.has(Id::UseFastMath) && rocm.is_perl()).then(|| "-DHIP_FAST_MATH".into()));
     let names_gpus = options.has(Id::OffloadArch) || options.has(Id::AmdgpuTarget);
     if let Some(targets) = env.get("HCC_AMDGPU_TARGET").filter(|_| !names_gpus) {
         flags.extend(gpu_options(targets));
@@ -110,10 +110,10 @@ fn common_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
     flags
 }
 
-fn cxx_flags(line: &Line, install: &Install) -> Vec<OsString> {
+fn cxx_flags(line: &CommandLine, rocm: &Rocm) -> Vec<OsString> {
     let options = line.options();
-    let mut flags = os_words(if install.defaults_to_cxx11() { &["-std=c++11"] } else { &[] });
-    let inlines_all = options.choice(Id::NoFunctionCalls, Id::FunctionCalls).unwrap_or(install.inlines_all());
+    let mut flags = os_words(if rocm.defaults_to_cxx11() { &["-std=c++11"] } else { &[] });
+    let inlines_all = options.choice(Id::NoFunctionCalls, Id::FunctionCalls).unwrap_or(rocm.inlines_all());
     let optimises = options.last(Id::Optimize).is_none_or(|level| level.value != "0");
     if inlines_all && optimises && line.inputs().any(Input::is_hip) {
         flags.extend(os_words(&INLINE_ALL));
@@ -121,22 +121,22 @@ fn cxx_flags(line: &Line, install: &Install) -> Vec<OsString> {
     flags
 }
 
-fn link_flags(line: &Line, install: &Install, env: &Env) -> Vec<OsString> {
+fn link_flags(line: &CommandLine, rocm: &Rocm, env: &Env) -> Vec<OsString> {
     let mut flags = os_words(&["--hip-link"]);
-    let folder = env.path("HIP_LIB_PATH").or(install.amd_library_folder.clone());
+    let folder = env.path("HIP_LIB_PATH").or(rocm.amd_library_folder.clone());
     flags.extend(folder.map(|folder| concat_os!("-L", folder)));
     // A partial link can take no shared library, and leaves the others to the final link.
     if line.options().has(Id::PartialLink) {
         return flags;
     }
-    if install.is_perl() {
+    if rocm.is_perl() {
         // There is no static libgcc_s.
         let is_static = line.options().last_of(&[Id::Static, Id::StaticPie]).is_some();
         flags.extend((!is_static).then(|| "-lgcc_s".into()));
         flags.extend(os_words(&["-lgcc", "-lpthread", "-lm", "-lrt"]));
-        flags.extend(install.amd_library_folder.iter().map(|folder| concat_os!("-Wl,-rpath=", folder)));
+        flags.extend(rocm.amd_library_folder.iter().map(|folder| concat_os!("-Wl,-rpath=", folder)));
     }
-    if install.has_builtins && (install.is_perl() || install.amd_library_folder.is_some()) {
+    if rocm.has_builtins && (rocm.is_perl() || rocm.amd_library_folder.is_some()) {
         flags.extend(os_words(&["--rtlib=compiler-rt", "-unwindlib=libgcc"]));
     }
     flags
@@ -148,7 +148,7 @@ fn gpu_options(list: &OsStr) -> Vec<OsString> {
     gpus.map(|name| concat_os!("--offload-arch=", name)).collect()
 }
 
-fn mark_cxx_only(line: &mut Line, applies: impl Fn(&super::Opt) -> bool) {
+fn mark_cxx_only(line: &mut CommandLine, applies: impl Fn(&super::Opt) -> bool) {
     for item in &mut line.items {
         if let Item::Opt(opt) = item {
             opt.cxx_only |= applies(opt);
@@ -156,7 +156,7 @@ fn mark_cxx_only(line: &mut Line, applies: impl Fn(&super::Opt) -> bool) {
     }
 }
 
-fn rename_options(line: &mut Line) -> Result<()> {
+fn rename_options(line: &mut CommandLine) -> Result<()> {
     let mut items = Vec::new();
     for item in std::mem::take(&mut line.items) {
         let Item::Opt(opt) = &item else {
@@ -174,14 +174,14 @@ fn rename_options(line: &mut Line) -> Result<()> {
                 continue;
             }
         };
-        items.append(&mut Line::implicit(renamed)?.items);
+        items.append(&mut CommandLine::implicit(renamed)?.items);
     }
     line.items = items;
     Ok(())
 }
 
 /// Each guess covers one file, so that an object after a source is still an object.
-fn guess_languages(line: &mut Line, env: &Env) {
+fn guess_languages(line: &mut CommandLine, env: &Env) {
     let cxx_is_hip = env.get("HIP_COMPILE_CXX_AS_HIP").is_none_or(|value| value != "0");
     let offloads_openmp = line.options().has(Id::OpenMpTargets);
     for item in &mut line.items {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use super::line::{Language, Line, Options};
+use super::command_line::{CommandLine, Language, Options};
 use super::table::{Id, Route, Trait};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,16 +33,16 @@ pub enum SaveTemps {
 
 #[derive(Debug, Clone)]
 pub struct Invocation {
-    pub line: Line,
+    pub line: CommandLine,
     pub phase: Phase,
     pub sides: Sides,
     pub output: Option<PathBuf>,
     pub emit_llvm: bool,
     pub rdc: bool,
-    /// `-fhip-emit-relocatable`.
+    /// Whether `-fhip-emit-relocatable` is in force.
     pub relocatable: bool,
     pub save_temps: Option<SaveTemps>,
-    /// `--genco` with inputs that are not HIP sources.
+    /// Whether `--genco` has inputs that are not HIP sources.
     pub links_foreign_code: bool,
 }
 
@@ -72,7 +72,7 @@ impl Sides {
 }
 
 impl Invocation {
-    pub fn new(line: Line) -> Result<Self> {
+    pub fn new(line: CommandLine) -> Result<Self> {
         let options = line.options();
         let sides = Sides::of(&options);
         let phase = Phase::of(&options);
@@ -128,7 +128,7 @@ impl Invocation {
                 Id::CompressionLevel if !is_at_least(i32::MIN) => "a number",
                 _ => continue,
             };
-            bail!("invalid value '{}' in '{}'\n  help: give {expected}", opt.text(), opt.words[0].display());
+            bail!("invalid value '{}' in '{}'\n  help: give {expected}", opt.text(), opt.args[0].display());
         }
         Ok(())
     }
@@ -143,8 +143,8 @@ impl Invocation {
     }
 }
 
-/// Why the line goes to clang whole, if it does. `is_plain` says that it is a compile for the cache.
-pub fn reason_for_clang(line: &Line, is_plain: bool) -> Option<String> {
+/// Says why the line goes to clang whole, if it does. `is_plain` means one cacheable compile of C or C++.
+pub fn reason_for_clang(line: &CommandLine, is_plain: bool) -> Option<String> {
     let options = line.options();
     for opt in options.iter() {
         let value = opt.text();
@@ -160,7 +160,7 @@ pub fn reason_for_clang(line: &Line, is_plain: bool) -> Option<String> {
             (_, Id::Xclang) if opt.passes_on(Trait::BringsGpuCode) => "it brings its own GPU code",
             _ => continue,
         };
-        return Some(format!("{reason} ({})", opt.words.join(" ".as_ref()).display()));
+        return Some(format!("{reason} ({})", opt.args.join(" ".as_ref()).display()));
     }
     let phase = Phase::of(&options);
     let genco = options.has(Id::Genco);

@@ -32,46 +32,44 @@ static SPELLINGS: LazyLock<Vec<Spelling>> = LazyLock::new(|| {
     all
 });
 
-/// Finds the longest spelling that fits `word`, as in clang.
-pub fn find(word: &OsStr) -> Option<Spelling> {
-    let end = SPELLINGS.partition_point(|spelling| OsStr::new(spelling.text) <= word);
-    let family = word.as_encoded_bytes().get(..2)?;
+/// Finds the longest spelling that fits `argument`, as in clang.
+pub fn find(arg: &OsStr) -> Option<Spelling> {
+    let end = SPELLINGS.partition_point(|spelling| OsStr::new(spelling.text) <= arg);
+    let family = arg.as_encoded_bytes().get(..2)?;
     let nearby = SPELLINGS[..end].iter().rev().take_while(|near| near.text.as_bytes().starts_with(family));
     nearby.copied().find(|spelling| match spelling.row.shape {
-        Flag | Next | Several(_) => word == spelling.text,
-        Joined | JoinedOrNext | JoinedAndNext => word.starts_with(spelling.text),
+        Flag | Next | Several(_) => arg == spelling.text,
+        Joined | JoinedOrNext | JoinedAndNext => arg.starts_with(spelling.text),
     })
 }
 
 impl Trait {
-    pub fn matches(self, word: impl AsRef<OsStr>) -> bool {
-        matches(self.patterns(), word.as_ref())
+    pub fn matches(self, arg: impl AsRef<OsStr>) -> bool {
+        matches(self.patterns(), arg.as_ref())
     }
 }
 
 impl Tool {
     /// The effect of one of this tool's arguments that has no row of its own.
-    pub fn effect_of(self, word: &OsStr) -> Effect {
+    pub fn effect_of(self, arg: &OsStr) -> Effect {
         let fits = |row: &&OpenRow| {
             row.tools.contains(&self)
-                && matches(row.patterns, word)
-                && (row.values == Values::Any || names_no_file(word))
+                && matches(row.patterns, arg)
+                && (row.values == Values::Any || names_no_file(arg))
         };
         match OPEN_ROWS.iter().find(fits).map_or(Effect::Unknown, |row| row.effect) {
             Effect::Inner(tool) => {
-                word.split_once("=").map_or(Effect::Unknown, |(_, value)| tool.effect_of(value))
+                arg.split_once("=").map_or(Effect::Unknown, |(_, value)| tool.effect_of(value))
             }
             effect => effect,
         }
     }
 }
 
-fn names_no_file(word: &OsStr) -> bool {
-    match word.split_once("=") {
+fn names_no_file(arg: &OsStr) -> bool {
+    match arg.split_once("=") {
         Some((_, value)) => is_number_or_boolean(value),
-        None => {
-            word.starts_with("-") && !word.contains("/") && !word.contains(".") || is_number_or_boolean(word)
-        }
+        None => arg.starts_with("-") && !arg.contains("/") && !arg.contains(".") || is_number_or_boolean(arg),
     }
 }
 
@@ -80,23 +78,23 @@ fn is_number_or_boolean(value: &OsStr) -> bool {
     text.parse::<f64>().is_ok() || ["true", "false", "on", "off"].contains(&&*text)
 }
 
-/// Whether `word` fits one of the patterns, and none of those that rule out.
-fn matches(patterns: &str, word: &OsStr) -> bool {
+/// Whether `argument` fits one of the patterns, and none of those that rule out.
+fn matches(patterns: &str, arg: &OsStr) -> bool {
     let mut is_match = false;
     for pattern in patterns.split_ascii_whitespace() {
         match pattern.strip_prefix('!') {
-            Some(ruled_out) if fits(ruled_out, word) => return false,
+            Some(ruled_out) if fits(ruled_out, arg) => return false,
             Some(_) => {}
-            None => is_match = is_match || fits(pattern, word),
+            None => is_match = is_match || fits(pattern, arg),
         }
     }
     is_match
 }
 
-fn fits(pattern: &str, word: &OsStr) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return word == pattern };
+fn fits(pattern: &str, arg: &OsStr) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return arg == pattern };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let Some(mut left) = word.strip_prefix(start) else { return false };
+    let Some(mut left) = arg.strip_prefix(start) else { return false };
     for part in middle.split('*').filter(|part| !part.is_empty()) {
         let Some((_, after)) = left.split_once(part) else { return false };
         left = after;
@@ -129,7 +127,7 @@ mod tests {
 
     #[test]
     fn other_tools_options_are_judged_by_the_first_row_that_fits() {
-        for (tool, words, effect) in [
+        for (tool, args, effect) in [
             (Tool::ClangDriver, "-fnew -mnew=2 --new=true", Effect::Text),
             (Tool::ClangDriver, "-fnew=file --new -fnew.x", Effect::Unknown),
             (Tool::FrontEnd, "-DPATH=/a -disable-O0-optnone -Wall -fnew -new=1", Effect::Text),
@@ -142,19 +140,19 @@ mod tests {
             (Tool::Lld, "--load-pass-plugin -load-pass-plugin=p.so", Effect::Plugin),
             (Tool::Lld, "-plugin-opt=-load=p.so --plugin-opt=--load=p.so", Effect::Plugin),
         ] {
-            for word in words.split(' ') {
-                assert_eq!(tool.effect_of(word.as_ref()), effect, "{tool:?} {word}");
+            for arg in args.split(' ') {
+                assert_eq!(tool.effect_of(arg.as_ref()), effect, "{tool:?} {arg}");
             }
         }
     }
 
     #[test]
     fn a_star_stands_for_any_text() {
-        fn slowly(pattern: &[u8], word: &[u8]) -> bool {
+        fn slowly(pattern: &[u8], arg: &[u8]) -> bool {
             match pattern.split_first() {
-                None => word.is_empty(),
-                Some((b'*', rest)) => (0..=word.len()).any(|at| slowly(rest, &word[at..])),
-                Some((byte, rest)) => word.first() == Some(byte) && slowly(rest, &word[1..]),
+                None => arg.is_empty(),
+                Some((b'*', rest)) => (0..=arg.len()).any(|at| slowly(rest, &arg[at..])),
+                Some((byte, rest)) => arg.first() == Some(byte) && slowly(rest, &arg[1..]),
             }
         }
         let mut rng = fastrand::Rng::with_seed(20);
@@ -162,9 +160,9 @@ mod tests {
             (0..rng.usize(..7)).map(|_| letters[rng.usize(..letters.len())]).collect()
         };
         for _ in 0..20_000 {
-            let (pattern, word) = (random(&['a', 'b', '*']), random(&['a', 'b']));
-            let expected = slowly(pattern.as_bytes(), word.as_bytes());
-            assert_eq!(fits(&pattern, word.as_ref()), expected, "{pattern} {word}");
+            let (pattern, arg) = (random(&['a', 'b', '*']), random(&['a', 'b']));
+            let expected = slowly(pattern.as_bytes(), arg.as_bytes());
+            assert_eq!(fits(&pattern, arg.as_ref()), expected, "{pattern} {arg}");
         }
     }
 
@@ -172,8 +170,8 @@ mod tests {
     fn the_longest_spelling_wins() {
         let cases = [("-include-pch", "-include-pch"), ("-includex.h", "-include"), ("-Wl,-z", "-Wl,")];
         let more = [("-Wall", "-W"), ("-undef", "-undef"), ("-umain", "-u"), ("-gz=zlib", "-gz=")];
-        for (word, name) in cases.into_iter().chain(more) {
-            assert_eq!(find(word.as_ref()).unwrap().name, name);
+        for (arg, name) in cases.into_iter().chain(more) {
+            assert_eq!(find(arg.as_ref()).unwrap().name, name);
         }
         assert!(find("-cx".as_ref()).is_none());
     }

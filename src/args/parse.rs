@@ -6,29 +6,29 @@ use std::ffi::{OsStr, OsString};
 use anyhow::{Context, Result, bail, ensure};
 use clap_lex::OsStrExt as _;
 
-use super::line::{Input, Item, Line, Opt, Scope};
+use super::command_line::{CommandLine, Input, Item, Opt, Scope};
 use super::lookup;
 use super::table::{Effect, Id, Route, Shape, Trait};
 use crate::text::concat_os;
 
-impl Line {
-    pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self> {
-        let mut words: VecDeque<OsString> = words.into_iter().collect();
+impl CommandLine {
+    pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Self> {
+        let mut args: VecDeque<OsString> = args.into_iter().collect();
         let mut items = Vec::new();
         let (mut named_language, mut only_inputs, mut quiet) = (None, false, false);
-        while let Some(word) = words.pop_front() {
-            if word.is_empty() {
+        while let Some(arg) = args.pop_front() {
+            if arg.is_empty() {
                 continue;
             }
-            if only_inputs || word == "-" || !word.starts_with("-") {
-                items.push(Item::Input(Input { path: word.into(), named_language: named_language.clone() }));
+            if only_inputs || arg == "-" || !arg.starts_with("-") {
+                items.push(Item::Input(Input { path: arg.into(), named_language: named_language.clone() }));
                 continue;
             }
-            if word == "--" {
+            if arg == "--" {
                 only_inputs = true;
                 continue;
             }
-            let opt = parse_option(word, &mut || words.pop_front())?;
+            let opt = parse_option(arg, &mut || args.pop_front())?;
             match opt.id {
                 Id::Language => {
                     named_language = Some(opt.value.clone()).filter(|language| language != "none")
@@ -39,21 +39,21 @@ impl Line {
                 }
                 Id::Wp => {
                     if let Some(plain) = depfile_options(&opt.value) {
-                        plain.into_iter().rev().for_each(|word| words.push_front(word));
+                        plain.into_iter().rev().for_each(|arg| args.push_front(arg));
                         continue;
                     }
                 }
                 _ => {}
             }
-            let opt = if opt.id == Id::Xarch { for_one_side(opt, &mut words)? } else { opt };
+            let opt = if opt.id == Id::Xarch { for_one_side(opt, &mut args)? } else { opt };
             items.push(Item::Opt(Opt { quiet, ..opt }));
         }
         Ok(Self { items })
     }
 
     /// Parses options that the user did not write. They are never reported as unused.
-    pub fn implicit(words: impl IntoIterator<Item = OsString>) -> Result<Self> {
-        let mut line = Self::parse(words)?;
+    pub fn implicit(args: impl IntoIterator<Item = OsString>) -> Result<Self> {
+        let mut line = Self::parse(args)?;
         for item in &mut line.items {
             if let Item::Opt(opt) = item {
                 opt.quiet = true;
@@ -67,29 +67,29 @@ impl Line {
     }
 }
 
-fn parse_option(word: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> Result<Opt> {
+fn parse_option(arg: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> Result<Opt> {
     let mut opt = Opt {
         id: Id::Other,
-        name: word.to_string_lossy().into_owned().into(),
+        name: arg.to_string_lossy().into_owned().into(),
         value: OsString::new(),
-        words: vec![word.clone()],
+        args: vec![arg.clone()],
         route: Route::Clang,
         effect: Effect::Unknown,
         scope: Scope::All,
         quiet: false,
         cxx_only: false,
     };
-    let Some(spelling) = lookup::find(&word) else {
+    let Some(spelling) = lookup::find(&arg) else {
         ensure!(
             !opt.is(Trait::LacksGpu),
             "{0} takes its GPU after '='\n  help: write {0}=gfx906",
-            word.display()
+            arg.display()
         );
         return Ok(opt);
     };
     (opt.id, opt.name, opt.route, opt.effect) =
         (spelling.id, spelling.name.into(), spelling.row.route, spelling.row.effect);
-    opt.value = word.strip_prefix(spelling.text).unwrap_or_default().to_owned();
+    opt.value = arg.strip_prefix(spelling.text).unwrap_or_default().to_owned();
     let following = match spelling.row.shape {
         Shape::Flag | Shape::Joined => 0,
         Shape::JoinedOrNext => usize::from(opt.value.is_empty()),
@@ -97,22 +97,22 @@ fn parse_option(word: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> R
         Shape::Several(count) => count,
     };
     for _ in 0..following {
-        opt.value = next().with_context(|| format!("argument to '{}' is missing", word.display()))?;
-        opt.words.push(opt.value.clone());
+        opt.value = next().with_context(|| format!("argument to '{}' is missing", arg.display()))?;
+        opt.args.push(opt.value.clone());
     }
     Ok(opt)
 }
 
 /// Reads the option behind `-Xarch_SIDE`. Its values come each behind the same `-Xarch_SIDE`.
-fn for_one_side(outer: Opt, words: &mut VecDeque<OsString>) -> Result<Opt> {
-    let (prefix, inner) = (&outer.words[0], &outer.value);
+fn for_one_side(outer: Opt, args: &mut VecDeque<OsString>) -> Result<Opt> {
+    let (prefix, inner) = (&outer.args[0], &outer.value);
     let shown = format!("{} {}", prefix.display(), inner.display());
     let mut next = || {
-        if words.front() != Some(prefix) {
+        if args.front() != Some(prefix) {
             return None;
         }
-        words.pop_front();
-        words.pop_front()
+        args.pop_front();
+        args.pop_front()
     };
     let Ok(opt) = parse_option(inner.clone(), &mut next) else {
         bail!("'{shown}' lacks a value\n  help: write '{shown} {} VALUE'", prefix.display());
@@ -151,8 +151,8 @@ mod tests {
     use crate::args::Language;
     use crate::text::os;
 
-    fn parse(text: &str) -> Result<Line> {
-        Line::parse(text.split(' ').map(OsString::from))
+    fn parse(text: &str) -> Result<CommandLine> {
+        CommandLine::parse(text.split(' ').map(OsString::from))
     }
 
     #[test]
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_line_written_out_parses_to_the_same_line() {
-        let words: [&[u8]; 16] = [
+        let args: [&[u8]; 16] = [
             b"-I",
             b"-Ix",
             b"-D",
@@ -206,9 +206,9 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(3);
         let mut parsed = 0;
         for _ in 0..5000 {
-            let random: Vec<_> = (0..rng.usize(..8)).map(|_| os(words[rng.usize(..words.len())])).collect();
-            if let Ok(line) = Line::parse(random) {
-                assert_eq!(Line::parse(line.for_clang()).unwrap(), line);
+            let random: Vec<_> = (0..rng.usize(..8)).map(|_| os(args[rng.usize(..args.len())])).collect();
+            if let Ok(line) = CommandLine::parse(random) {
+                assert_eq!(CommandLine::parse(line.for_clang()).unwrap(), line);
                 parsed += 1;
             }
         }

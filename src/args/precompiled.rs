@@ -5,11 +5,11 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 
-use super::{Effect, Id, Input, Item, Language, Line, Opt, Scope, Trait};
+use super::{CommandLine, Effect, Id, Input, Item, Language, Opt, Scope, Trait};
 use crate::text::concat_os;
 
 /// Finds where `-Xclang OPTION -Xclang VALUE` starts, and its value.
-fn front_end_option(line: &Line, wanted: Trait) -> Option<(usize, Opt)> {
+fn front_end_option(line: &CommandLine, wanted: Trait) -> Option<(usize, Opt)> {
     let is_plain = |opt: &Opt| opt.id == Id::Xclang && opt.scope == Scope::All;
     line.items.windows(2).enumerate().find_map(|(at, pair)| match pair {
         [Item::Opt(name), Item::Opt(value)]
@@ -21,7 +21,7 @@ fn front_end_option(line: &Line, wanted: Trait) -> Option<(usize, Opt)> {
     })
 }
 
-pub fn include_precompiled_headers(line: &mut Line) -> Result<()> {
+pub fn include_precompiled_headers(line: &mut CommandLine) -> Result<()> {
     let Some((at, header)) = front_end_option(line, Trait::IncludesHeader) else { return Ok(()) };
     let options = line.options();
     let is_hip_target =
@@ -31,19 +31,14 @@ pub fn include_precompiled_headers(line: &mut Line) -> Result<()> {
     if is_hip_target && makes_it {
         // Nothing will read the result, and the header may not be valid C++, so it is left out.
         let entry = concat_os!("-fdepfile-entry=", header.value);
-        let words: [OsString; 3] = ["-Qunused-arguments".into(), "-Xclang".into(), entry];
-        line.items.splice(at..at + 2, Line::parse(words)?.items);
+        let args: [OsString; 3] = ["-Qunused-arguments".into(), "-Xclang".into(), entry];
+        line.items.splice(at..at + 2, CommandLine::parse(args)?.items);
     } else if is_hip_target && front_end_option(line, Trait::IncludesPch).is_some() {
         // Given a plain `-include`, clang's driver would take the `.pch` file that lies beside the header.
-        let words =
+        let args =
             vec!["-Xpreprocessor".into(), "-include".into(), "-Xpreprocessor".into(), header.value.clone()];
-        let include = Opt {
-            id: Id::Include,
-            name: Id::Include.name().into(),
-            effect: Effect::Headers,
-            words,
-            ..header
-        };
+        let include =
+            Opt { id: Id::Include, name: Id::Include.name().into(), effect: Effect::Headers, args, ..header };
         line.items.splice(at..at + 2, [Item::Opt(include)]);
         if let Some((at, _)) = front_end_option(line, Trait::IncludesPch) {
             line.items.drain(at..at + 2);

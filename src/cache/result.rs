@@ -41,7 +41,7 @@ pub fn outputs<'a>(task: &Task<'a>) -> impl Iterator<Item = &'a Path> + use<'a> 
 
 /// Before the umask. lld makes its output executable.
 pub fn output_mode(task: &Task) -> u32 {
-    if task.job.kind() == job::Kind::DeviceLink { 0o777 } else { 0o666 }
+    if task.job.kind() == job::JobKind::DeviceLink { 0o777 } else { 0o666 }
 }
 
 impl Cache {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use crate::formats::text::{depfile, quoting};
-use crate::job::{Arg, Depfile, Reuse, args, for_front_end};
+use crate::job::{Arg, CachePolicy, Depfile, args, for_front_end};
 use crate::sys::env::Env;
 use crate::sys::time_zone::WatchedZone;
 use crate::text::{concat_os, os};
@@ -68,7 +68,7 @@ impl Reports {
     }
 
     /// None if the run did not tell.
-    pub fn read(&self, reuse: &Reuse, library_folders: &[PathBuf]) -> Option<Reads> {
+    pub fn read(&self, cache_policy: &CachePolicy, library_folders: &[PathBuf]) -> Option<Reads> {
         let [cc1] = quoting::printed_commands(&fs::read(self.file("cc1")).ok()?).try_into().ok()?;
         let mut reads = Reads::of_front_end(Cc1::new(cc1)?);
         let listed = depfile::prerequisites(&fs::read(&self.depfile).ok()?);
@@ -76,8 +76,8 @@ impl Reports {
         if !self.lists_system_headers {
             reads.add_graph(&fs::read(self.file("dot")).ok()?)?;
         }
-        reads.others.extend(reuse.named_files.iter().cloned());
-        reads.add_driver_search(&reuse.driver_search, library_folders);
+        reads.others.extend(cache_policy.named_files.iter().cloned());
+        reads.add_driver_search(&cache_policy.driver_search, library_folders);
         reads.expanded_time = self.zone.as_ref().map(WatchedZone::was_read);
         Some(reads)
     }

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{fuzz, write_input};
-use crate::args::Line;
+use crate::args::CommandLine;
 use crate::formats::elf::archive;
 use crate::formats::elf::kernel_metadata::Metadata;
 use crate::formats::offload::bundle::{self, Entry};
@@ -101,7 +101,8 @@ fn archives_and_linker_scripts() {
     std::fs::write(folder.path().join("libother.a"), &members).unwrap();
     let thin = format!("!<thin>\n{:<48}{:<10}`\n", "libother.a/", members.len());
     let script = "/* text */ GROUP ( libother.a AS_NEEDED ( -lother, \"libinput.a\" ) ) INPUT(-linput)";
-    let line = Line::parse(os_words(&["-Wl,--whole-archive,-linput,--no-whole-archive", "-lother"])).unwrap();
+    let line =
+        CommandLine::parse(os_words(&["-Wl,--whole-archive,-linput,--no-whole-archive", "-lother"])).unwrap();
     fuzz(vec![members, thin.into(), script.into()], &[], |data| {
         write_input(&folder.path().join("libinput.a"), data);
         let inputs = LinkInputs::find(&line, &[folder.path().into()])?;

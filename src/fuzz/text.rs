@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 use super::{fuzz, write_input};
-use crate::args::{self, Invocation, Line, Wanted, hipcc, response};
+use crate::args::{self, CommandLine, GpuQueries, Invocation, hipcc, response};
 use crate::formats::text::{depfile, quoting};
 use crate::gpu::TargetId;
 use crate::inputs::LinkInputs;
@@ -25,7 +25,7 @@ fn tokens(list: &str) -> Vec<&[u8]> {
 
 struct AnyToolchain;
 
-impl Wanted for AnyToolchain {
+impl GpuQueries for AnyToolchain {
     fn native(&self) -> Result<Vec<String>> {
         Ok(vec!["gfx90a".into()])
     }
@@ -76,9 +76,9 @@ impl Tools for AnyToolchain {
 /// Takes a line the way that the compile command does, up to its plan.
 fn plan_line(text: &[u8]) -> Result<String> {
     let words: Vec<OsString> = text.split(|&byte| byte == b' ').map(os).collect();
-    let mut line = Line::parse(words.clone())?;
+    let mut line = CommandLine::parse(words.clone())?;
     if text.len().is_multiple_of(4) {
-        let install = hipcc::Install {
+        let install = hipcc::Rocm {
             hip_version: (5, 2),
             has_builtins: true,
             amd_library_folder: None,
@@ -112,7 +112,7 @@ fn plan_line(text: &[u8]) -> Result<String> {
         named_folders: Vec::new(),
         stderr_is_terminal: false,
         seed: 0,
-        words: &words,
+        args: &words,
     })?;
     let mut written: Vec<_> = plan.stdin.into_iter().collect();
     for job in &plan.jobs {

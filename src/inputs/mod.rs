@@ -13,7 +13,7 @@ use anyhow::Result;
 pub use search::LinkerWord;
 pub use select::{LinkObject, Selection};
 
-use crate::args::{Id, Line, Options, Trait};
+use crate::args::{CommandLine, Id, Options, Trait};
 use crate::formats::offload::{code_object, rdc_object};
 use crate::formats::symbols;
 use crate::gpu::TargetId;
@@ -57,7 +57,7 @@ pub struct LinkInputs {
 }
 
 impl LinkInputs {
-    pub fn find(line: &Line, default_folders: &[PathBuf]) -> Result<Self> {
+    pub fn find(line: &CommandLine, default_folders: &[PathBuf]) -> Result<Self> {
         let mut found = search::search(line, default_folders)?;
         for (file, contents) in &mut found.files {
             members::each(&file.path, |part| {

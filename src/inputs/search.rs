@@ -12,7 +12,7 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 
 use super::{Contents, LinkFile, LinkInputs};
-use crate::args::{Id, Item, Language, Line, Route, Scope, response};
+use crate::args::{CommandLine, Id, Item, Language, Route, Scope, response};
 use crate::text::{concat_os, os};
 
 /// Linker options whose next word is not an input, though it may name a file.
@@ -63,7 +63,7 @@ struct LinkerSearch {
     found: LinkInputs,
 }
 
-pub fn search(line: &Line, default_folders: &[PathBuf]) -> Result<LinkInputs> {
+pub fn search(line: &CommandLine, default_folders: &[PathBuf]) -> Result<LinkInputs> {
     let meanings = meanings(&linker_words(line)?);
     let mut search = LinkerSearch::default();
     // Every `-L` counts for every `-l`, wherever it stands.
@@ -97,7 +97,7 @@ pub fn search(line: &Line, default_folders: &[PathBuf]) -> Result<LinkInputs> {
 }
 
 /// Each word that reaches the linker, with the item that it comes from.
-fn linker_words(line: &Line) -> Result<Vec<(usize, OsString)>> {
+fn linker_words(line: &CommandLine) -> Result<Vec<(usize, OsString)>> {
     let mut all = Vec::new();
     for (index, item) in line.items.iter().enumerate() {
         let words = match item {

@@ -59,7 +59,7 @@ macro_rules! args {
 }
 pub(crate) use args;
 
-/// Each word behind its own `-Xclang`.
-pub fn for_front_end(words: Vec<Arg>) -> Vec<Arg> {
-    words.into_iter().flat_map(|word| ["-Xclang".into(), word]).collect()
+/// Puts each argument behind its own `-Xclang`.
+pub fn for_front_end(args: Vec<Arg>) -> Vec<Arg> {
+    args.into_iter().flat_map(|arg| ["-Xclang".into(), arg]).collect()
 }

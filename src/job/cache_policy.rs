@@ -25,11 +25,11 @@ pub enum Bypass {
     EditedMeanwhile,
     PrintsOutput,
     Failed,
-    LinkerScript,
+    WrappedLinker,
 }
 
 impl Bypass {
-    /// The counter's name, and what it means.
+    /// Returns the counter's name, and what it means.
     pub fn describe(&self) -> (&'static str, &'static str) {
         match self {
             Self::NoCodeMade => ("no_code_made", "it only preprocesses or checks"),
@@ -47,26 +47,27 @@ impl Bypass {
             Self::ComputedLookup => ("computed_lookup", "it gives __has_include a name made by a macro"),
             Self::EditedMeanwhile => ("edited_meanwhile", "a file changed during the compile"),
             Self::PrintsOutput => ("prints_output", "it writes to standard output"),
-            Self::LinkerScript => ("wrapped_linker", "a script stands in for lld, and may add options"),
+            Self::WrappedLinker => ("wrapped_linker", "a script stands in for lld, and may add options"),
             Self::Failed => ("failed", "it failed"),
         }
     }
 }
 
+/// What a cacheable compile's options mean for the cache and its shortcuts.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Reuse {
+pub struct CachePolicy {
     pub source: PathBuf,
     /// Files that options name.
     pub named_files: Vec<PathBuf>,
     pub driver_search: DriverSearch,
     pub location: Location,
     pub uses_own_cpu: bool,
-    /// A compile with a precompiled header would define these anew, undoing what headers made of them.
+    /// The flags less `-D` and `-U`. After a precompiled header, those would undo what it made of the macros.
     pub flags_without_macros: Vec<OsString>,
     /// Whether its options let it show its IR, and leave its output to follow from that and them.
     pub follows_from_ir: bool,
     /// Whether `-E` shows all of the unit that the output depends on.
-    pub follows_from_tokens: bool,
+    pub preprocessed_is_complete: bool,
     /// How to precompile its headers, or why not.
     pub headers: Result<HeaderSetting, String>,
 }

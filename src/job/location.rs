@@ -14,7 +14,7 @@ pub struct Location {
     pub current_folder: PathBuf,
     /// A folder that holds both the source and the current one: the one that is named, or else the nearest.
     pub checkout: PathBuf,
-    /// The words that name a path in the checkout, each with a form that is the same for every checkout.
+    /// The arguments that name a path in the checkout, each with a form that is the same for every checkout.
     pub portable_words: Vec<(OsString, OsString)>,
     /// Whether clang opens files by the checkout's absolute path.
     pub opens_by_checkout: bool,
@@ -34,9 +34,9 @@ impl Location {
         let checkout = base.or(mapped.map(|old| old.components().collect())).unwrap_or(shared);
         let is_inside = |path: &Path| checkout.parent().is_some() && path.starts_with(&checkout);
         let mut portable_words = BTreeMap::new();
-        let mut add = |word: &OsString| {
-            let (before, after) = word.split_once(checkout.to_str()?)?;
-            portable_words.insert(word.clone(), concat_os!(before, "\0", after))
+        let mut add = |arg: &OsString| {
+            let (before, after) = arg.split_once(checkout.to_str()?)?;
+            portable_words.insert(arg.clone(), concat_os!(before, "\0", after))
         };
         let mut opens_by_checkout = is_inside(&input.path);
         if opens_by_checkout {
@@ -56,7 +56,7 @@ impl Location {
                 opt.value.split_once("=").filter(|_| opt.is_prefix_map()).map(|(old, _)| Path::new(old));
             if opens && is_inside(opt.path()) || old.is_some_and(is_inside) {
                 opens_by_checkout |= opens;
-                opt.words.last().and_then(&mut add);
+                opt.args.last().and_then(&mut add);
             }
         }
         Self {
@@ -68,9 +68,9 @@ impl Location {
         }
     }
 
-    pub fn portable<'a>(&'a self, word: &'a OsString) -> &'a OsString {
-        let at = self.portable_words.binary_search_by_key(&word, |(own, _)| own);
-        at.map_or(word, |at| &self.portable_words[at].1)
+    pub fn portable<'a>(&'a self, arg: &'a OsString) -> &'a OsString {
+        let at = self.portable_words.binary_search_by_key(&arg, |(own, _)| own);
+        at.map_or(arg, |at| &self.portable_words[at].1)
     }
 }
 

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 pub(crate) use arg::args;
 pub use arg::{Arg, for_front_end};
-pub use cache_policy::{Bypass, DriverSearch, HeaderSetting, Reuse};
+pub use cache_policy::{Bypass, CachePolicy, DriverSearch, HeaderSetting};
 pub use location::Location;
 use step::Step;
 
@@ -19,20 +19,22 @@ use crate::formats::text::depfile::JOB_TARGET;
 use crate::gpu::TargetId;
 use crate::sys::disk::Destination;
 
+/// An index into the plan's files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileId(pub usize);
 
+/// Where one of the plan's files lies, and what becomes of it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Place {
     /// A temporary file, by a name that no other in the plan has.
     Scratch(OsString),
-    /// Written elsewhere and moved here when the run ends.
+    /// An output, which is written elsewhere and moved here when the run ends.
     Output(PathBuf),
-    /// The same for a depfile or report, which a job may also leave unwritten.
+    /// A depfile or a report, which is moved here too, and which its job may leave unwritten.
     SideOutput(PathBuf),
-    /// Written where it stays, even if the build fails, as under `-save-temps`.
+    /// A file that is written in place, and stays even if the build fails, as under `-save-temps`.
     Kept(PathBuf),
-    /// Written where it stays, because the tool names other files after it; removed if its job fails.
+    /// An output that is written in place, because the tool names other files after it. A failure removes it.
     Direct(PathBuf),
     /// A temporary file that is printed when the run ends.
     Stdout(OsString),
@@ -66,13 +68,13 @@ impl fmt::Display for Side {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum JobKind {
     Compile,
     DeviceLink,
     HostLink,
     /// Another of the toolchain's tools.
     Tool,
-    /// Done in process.
+    /// Work that hipdrv does in process.
     Step,
 }
 
@@ -83,6 +85,7 @@ pub struct Command {
     pub stdin: Option<FileId>,
 }
 
+/// The list that one compile writes of the files that it read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Depfile {
     pub file: FileId,
@@ -90,12 +93,12 @@ pub struct Depfile {
 }
 
 impl Depfile {
-    /// Not `-MD`, which newer clang drops from a device compile; nor `-Xclang`, which also reaches the
-    /// later stages of `-save-temps`.
+    /// Returns the options that make a compile write a depfile. `-MD` would not do, since newer clang drops
+    /// it from a device compile, and `-Xclang` would also reach the later stages of `-save-temps`.
     pub fn args(file: Arg, lists_system_headers: bool) -> Vec<Arg> {
-        let mut words = args!["-dependency-file", file, "-MT", JOB_TARGET];
-        words.extend(lists_system_headers.then(|| "-sys-header-deps".into()));
-        words.into_iter().flat_map(|word| ["-Xpreprocessor".into(), word]).collect()
+        let mut args = args!["-dependency-file", file, "-MT", JOB_TARGET];
+        args.extend(lists_system_headers.then(|| "-sys-header-deps".into()));
+        args.into_iter().flat_map(|arg| ["-Xpreprocessor".into(), arg]).collect()
     }
 }
 
@@ -110,7 +113,7 @@ pub struct Compile {
     pub depfile: Option<Depfile>,
     pub colour: bool,
     pub stdin: Option<FileId>,
-    pub reuse: Result<Reuse, Bypass>,
+    pub cache_policy: Result<CachePolicy, Bypass>,
 }
 
 impl Compile {
@@ -128,11 +131,11 @@ impl Compile {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     Compile(Box<Compile>),
-    /// With the reason, if any, why its result cannot be kept.
+    /// A call of lld, with the reason why its result cannot be kept, if there is one.
     DeviceLink(Command, Option<Bypass>),
     HostLink(Command),
     Tool(Command),
-    /// Done in process.
+    /// Work that hipdrv does in process.
     Step {
         step: Step,
         /// What to run if the step finds that it cannot do the job.
@@ -154,17 +157,17 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> JobKind {
         match self.action {
-            Action::Compile(_) => Kind::Compile,
-            Action::DeviceLink(..) => Kind::DeviceLink,
-            Action::HostLink(_) => Kind::HostLink,
-            Action::Tool(_) => Kind::Tool,
-            Action::Step { .. } => Kind::Step,
+            Action::Compile(_) => JobKind::Compile,
+            Action::DeviceLink(..) => JobKind::DeviceLink,
+            Action::HostLink(_) => JobKind::HostLink,
+            Action::Tool(_) => JobKind::Tool,
+            Action::Step { .. } => JobKind::Step,
         }
     }
 
-    /// What runs, or for a step the command that does the same.
+    /// Returns the command that runs, or for a step the command that does the same.
     pub fn command(&self, hipdrv: &std::path::Path) -> Command {
         match &self.action {
             Action::Compile(compile) => compile.command(),
@@ -173,7 +176,7 @@ impl Job {
             }
             Action::Step { step, .. } => Command {
                 program: hipdrv.to_owned(),
-                args: [args!["bundle"], step.words()].concat(),
+                args: [args!["bundle"], step.args()].concat(),
                 stdin: None,
             },
         }
@@ -183,9 +186,9 @@ impl Job {
 impl fmt::Display for Job {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.kind() {
-            Kind::Compile => write!(f, "the {} compile", self.side),
-            Kind::DeviceLink | Kind::HostLink => write!(f, "the {} link", self.side),
-            Kind::Tool | Kind::Step => write!(f, "a {} step", self.side),
+            JobKind::Compile => write!(f, "the {} compile", self.side),
+            JobKind::DeviceLink | JobKind::HostLink => write!(f, "the {} link", self.side),
+            JobKind::Tool | JobKind::Step => write!(f, "a {} step", self.side),
         }?;
         self.source.iter().try_for_each(|source| write!(f, " of {}", source.display()))
     }
@@ -207,16 +210,16 @@ pub enum Unused {
     #[default]
     Warn,
     Fail,
-    /// There is one job, so what it says stands.
-    AsSaid,
+    /// There is one job, so its message is passed on as it is.
+    AsPrinted,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plan {
     pub files: Vec<Place>,
-    /// In an order in which they can run.
+    /// The jobs, in an order in which they can run.
     pub jobs: Vec<Job>,
-    /// Holds our standard input, which each side reads anew.
+    /// The copy of our standard input, which each side reads anew.
     pub stdin: Option<FileId>,
     pub unused: Unused,
     /// A depfile that the host's linker writes, and so fills with temporary names.

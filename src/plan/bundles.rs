@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::planner::Planner;
-use super::unit::Unit;
+use super::unit::TranslationUnit;
 use crate::args::Id;
 use crate::job::FileId;
-use crate::job::step::{Create, Source, Step};
+use crate::job::step::{BundleEntry, Create, Step};
 
 impl Planner<'_> {
-    fn bundle(&self, output: FileId, sources: Vec<Source>, may_compress: bool) -> Result<Create> {
+    fn bundle(&self, output: FileId, sources: Vec<BundleEntry>, may_compress: bool) -> Result<Create> {
         let mut create = Create::new(output.into(), sources);
         if may_compress && self.options.choice(Id::Compress, Id::NoCompress) == Some(true) {
             let level = self.options.last(Id::CompressionLevel).and_then(|opt| opt.text().parse().ok());
@@ -31,7 +31,7 @@ impl Planner<'_> {
         let wrapper = self.new_driver.filter(|_| self.is_wrapped());
         let host_id =
             wrapper.map_or(&self.request.facts.fat_binary_host_id, |driver| &driver.fat_binary_host_id);
-        let mut sources = vec![Source::new(host_id.clone(), "/dev/null")];
+        let mut sources = vec![BundleEntry::new(host_id.clone(), "/dev/null")];
         let mut entries: Vec<_> = self.request.gpus.iter().zip(code_objects).collect();
         if wrapper.is_some() {
             // The linker wrapper's order: falling by triple, then by name.
@@ -43,7 +43,7 @@ impl Planner<'_> {
             let is_old =
                 options.last(Id::CodeObjectVersion).is_some_and(|opt| opt.value == "2" || opt.value == "3");
             let kind = if is_old || wrapper.is_some() { "hip" } else { "hipv4" };
-            sources.push(Source::new(format!("{kind}-amdgcn-amd-amdhsa--{}", gpu.id), *file));
+            sources.push(BundleEntry::new(format!("{kind}-amdgcn-amd-amdhsa--{}", gpu.id), *file));
         }
         self.step(source, Step::Create(self.bundle(output, sources, true)?));
         Ok(())
@@ -52,7 +52,7 @@ impl Planner<'_> {
     /// A bundle of what each side's compile made: text, bitcode, or an `-fgpu-rdc` object.
     pub fn bundle_parts(
         &mut self,
-        unit: &Unit,
+        unit: &TranslationUnit,
         device: &[FileId],
         host: Option<FileId>,
         output: FileId,
@@ -69,7 +69,7 @@ impl Planner<'_> {
             "ll" => Some(";"),
             _ => None,
         };
-        let sources = entries.map(|(id, file)| Source::new(id, file)).collect();
+        let sources = entries.map(|(id, file)| BundleEntry::new(id, file)).collect();
         let mut create = self.bundle(output, sources, comment.is_none())?;
         match comment {
             Some(comment) => create.text = Some(comment.into()),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::Request;
 use crate::args::{Effect, Id, Input, Language, Opt, Options, Tool, Trait};
 use crate::formats::text::directives::identifier;
-use crate::job::{Bypass, DriverSearch, HeaderSetting, Location, Reuse};
+use crate::job::{Bypass, CachePolicy, DriverSearch, HeaderSetting, Location};
 use crate::text::os;
 
 /// Says what a compile depends on, or why it is not cached.
@@ -17,7 +17,7 @@ pub fn of_compile(
     options: &Options,
     on_device: bool,
     flags_without_macros: Vec<OsString>,
-) -> Result<Reuse, Bypass> {
+) -> Result<CachePolicy, Bypass> {
     if options.loads_plugin() {
         return Err(Bypass::Plugin);
     }
@@ -29,14 +29,14 @@ pub fn of_compile(
         Some(reason) => Err(reason),
         None => Ok(header_setting(options, &flags_without_macros)),
     };
-    Ok(Reuse {
+    Ok(CachePolicy {
         source: input.path.clone(),
         named_files: files.map(|opt| opt.path().to_owned()).collect(),
         driver_search: driver_search(options, on_device),
         location: Location::of(&request.current_folder, request.base_folder.as_deref(), input, options),
         uses_own_cpu: options.have(Trait::UsesOwnCpu),
         follows_from_ir: !options.have(Trait::HidesIr),
-        follows_from_tokens: !options.have(Trait::BeyondPreprocessedText),
+        preprocessed_is_complete: !options.have(Trait::BeyondPreprocessedText),
         headers,
         flags_without_macros,
     })
@@ -46,22 +46,22 @@ pub fn of_compile(
 fn bypass_for(opt: &Opt) -> Option<Bypass> {
     match opt.effect {
         Effect::Inner(_) => {
-            opt.passed_on().into_iter().find_map(|(tool, word)| bypass(tool.effect_of(word), word))
+            opt.passed_on().into_iter().find_map(|(tool, arg)| bypass(tool.effect_of(arg), arg))
         }
-        Effect::Unknown if opt.words.len() == 1 => {
-            bypass(Tool::ClangDriver.effect_of(&opt.words[0]), &opt.words[0])
+        Effect::Unknown if opt.args.len() == 1 => {
+            bypass(Tool::ClangDriver.effect_of(&opt.args[0]), &opt.args[0])
         }
-        effect => bypass(effect, &opt.words[0]),
+        effect => bypass(effect, &opt.args[0]),
     }
 }
 
-fn bypass(effect: Effect, word: &OsStr) -> Option<Bypass> {
+fn bypass(effect: Effect, arg: &OsStr) -> Option<Bypass> {
     match effect {
         Effect::Text | Effect::Messages | Effect::Headers | Effect::File => None,
         Effect::SideOutput => Some(Bypass::SideOutput),
         Effect::HiddenInput => Some(Bypass::HiddenInput),
         Effect::Plugin => Some(Bypass::Plugin),
-        Effect::Inner(_) | Effect::Unknown => Some(Bypass::UnknownOption(word.into())),
+        Effect::Inner(_) | Effect::Unknown => Some(Bypass::UnknownOption(arg.into())),
     }
 }
 
@@ -76,7 +76,7 @@ fn reason_against_header_reuse(input: &Input, options: &Options) -> Option<Strin
             || opt.id == Id::Xclang && !opt.passes_on(Trait::SetsMacroOrFeature)
     };
     if let Some(opt) = options.iter().find(disturbs_headers) {
-        return Some(format!("{} is given", opt.words.join(" ".as_ref()).display()));
+        return Some(format!("{} is given", opt.args.join(" ".as_ref()).display()));
     }
     options.have(Trait::HidesIr).then(|| "an option keeps its IR from being checked".into())
 }
@@ -103,19 +103,15 @@ fn driver_search(options: &Options, on_device: bool) -> DriverSearch {
 fn header_setting(options: &Options, flags_without_macros: &[OsString]) -> HeaderSetting {
     let is_folder =
         |opt: &&Opt| matches!(opt.id, Id::IncludeDir | Id::QuoteDir | Id::SystemDir | Id::AfterDir);
-    let folder_words: HashSet<&OsString> =
-        options.iter().filter(is_folder).flat_map(|opt| &opt.words).collect();
+    let folder_args: HashSet<&OsString> =
+        options.iter().filter(is_folder).flat_map(|opt| &opt.args).collect();
     let macros = options.iter().filter(|opt| matches!(opt.id, Id::Define | Id::Undefine));
     let definition = |opt: &Opt| {
         (os(identifier(opt.value.as_encoded_bytes()).0), (opt.id == Id::Define).then(|| opt.value.clone()))
     };
     let forced = options.iter().filter(|opt| matches!(opt.id, Id::Include | Id::IncludeMacros));
     HeaderSetting {
-        shared_flags: flags_without_macros
-            .iter()
-            .filter(|word| !folder_words.contains(word))
-            .cloned()
-            .collect(),
+        shared_flags: flags_without_macros.iter().filter(|arg| !folder_args.contains(arg)).cloned().collect(),
         macros: macros.map(definition).collect(),
         quote_folders: paths(options, Id::QuoteDir),
         folders: paths(options, Id::IncludeDir),
@@ -128,8 +124,8 @@ fn header_setting(options: &Options, flags_without_macros: &[OsString]) -> Heade
 
 /// Says why the user's arguments for LLVM and for lld keep a device link out of the cache, if they do.
 pub fn of_device_link(for_llvm: &[OsString], for_lld: &[OsString]) -> Option<Bypass> {
-    let of_llvm = for_llvm.iter().filter_map(|word| bypass(Tool::Llvm.effect_of(word), word));
-    let of_lld = for_lld.iter().filter_map(|word| bypass(Tool::Lld.effect_of(word), word));
+    let of_llvm = for_llvm.iter().filter_map(|arg| bypass(Tool::Llvm.effect_of(arg), arg));
+    let of_lld = for_lld.iter().filter_map(|arg| bypass(Tool::Lld.effect_of(arg), arg));
     // A plugin's own options are unknown too, but the plugin is the reason to give.
     of_llvm.chain(of_lld).min_by_key(|reason| *reason != Bypass::Plugin)
 }

@@ -6,7 +6,7 @@ use clap_lex::OsStrExt as _;
 
 use super::cache_policy;
 use super::planner::Planner;
-use super::unit::{Unit, side_of};
+use super::unit::{TranslationUnit, side_of};
 use crate::args::{
     Gpu, Id, Input, Language, Opt, Options, Phase, QUIET_END, QUIET_START, Route, SaveTemps, Scope, Sides,
     Trait, merge_quiet,
@@ -35,7 +35,7 @@ impl<'a> Planner<'a> {
     /// Adds the compile of one side of a source, and returns its command.
     pub fn compile(
         &mut self,
-        unit: &Unit,
+        unit: &TranslationUnit,
         gpu: Option<&'a Gpu>,
         product: Product,
         output: Option<FileId>,
@@ -47,10 +47,10 @@ impl<'a> Planner<'a> {
         if gpu.is_none() && self.invocation.sides == Sides::Both {
             // Before clang 20, the driver gives a host-only compile no id.
             action.extend(for_front_end(
-                unit.id.iter().filter(|word| word.starts_with(Id::Cuid.name())).map(Arg::from).collect(),
+                unit.id.iter().filter(|arg| arg.starts_with(Id::Cuid.name())).map(Arg::from).collect(),
             ));
         }
-        action.extend(self.product_words(product, &options).into_iter().map(Arg::from));
+        action.extend(self.product_args(product, &options).into_iter().map(Arg::from));
         let mut outputs: Vec<FileId> = output.into_iter().collect();
         let depfile = self.depfile(unit, gpu);
         match (self.invocation.phase, depfile, output) {
@@ -70,23 +70,30 @@ impl<'a> Planner<'a> {
         let side_outputs = self.side_outputs(unit, gpu, &options, output);
         action.extend(side_outputs.args);
         outputs.extend(side_outputs.files.into_iter().chain(depfile.map(|depfile| depfile.file)));
-        action.extend(source_words(unit.input));
+        action.extend(source_args(unit.input));
 
         let stdin = unit.input.is_stdin().then(|| self.stdin());
         let without_macros =
             self.flags(unit.input, gpu, &options, |opt| opt.id != Id::Define && opt.id != Id::Undefine);
-        let mut reuse = match self.bypass(unit.input) {
+        let mut cache_policy = match self.bypass(unit.input) {
             Some(reason) => Err(reason),
             None => {
                 cache_policy::of_compile(self.request, unit.input, &options, gpu.is_some(), without_macros)
             }
         };
-        if let Ok(reuse) = &mut reuse {
-            reuse.location.is_in_unit_id = self.holds_checkout(&unit.id);
+        if let Ok(cache_policy) = &mut cache_policy {
+            cache_policy.location.is_in_unit_id = self.holds_checkout(&unit.id);
         }
         let colour = self.colour(gpu);
-        let compile =
-            Compile { program: self.request.clang.clone(), flags, action, depfile, colour, stdin, reuse };
+        let compile = Compile {
+            program: self.request.clang.clone(),
+            flags,
+            action,
+            depfile,
+            colour,
+            stdin,
+            cache_policy,
+        };
         let command = compile.command();
         self.add(side_of(gpu), unit.path(), Action::Compile(Box::new(compile)), outputs);
         for (from, to) in side_outputs.copies {
@@ -165,28 +172,28 @@ impl<'a> Planner<'a> {
             .host_options
             .iter()
             .filter(of_host_cpu)
-            .filter(|opt| gpu.is_some() && opt.route == Route::Clang && opt.words.len() == 1);
+            .filter(|opt| gpu.is_some() && opt.route == Route::Clang && opt.args.len() == 1);
         flags.extend(merge_quiet(own.chain(host.map(|opt| opt.for_clang(opt.written()))).flatten()));
-        flags.extend(self.own_words());
+        flags.extend(self.own_args());
         flags
     }
 
-    /// Options as every clang call gets them.
-    pub fn user_words<'o>(&self, options: impl Iterator<Item = &'o Opt>) -> Vec<OsString> {
-        let mut words = merge_quiet(options.flat_map(Opt::unwrapped));
-        words.extend(self.own_words());
-        words
+    /// Spells the user's options as every clang call gets them.
+    pub fn user_args<'o>(&self, options: impl Iterator<Item = &'o Opt>) -> Vec<OsString> {
+        let mut args = merge_quiet(options.flat_map(Opt::unwrapped));
+        args.extend(self.own_args());
+        args
     }
 
-    pub fn own_words(&self) -> Vec<OsString> {
-        let words = [
+    pub fn own_args(&self) -> Vec<OsString> {
+        let args = [
             // The options of configuration files are on the line already.
             (self.options.has(Id::NoDefaultConfig), "--no-default-config"),
             // One side cannot know whether another uses an option.
             (self.plan.unused == Unused::Fail, Id::NoFailOnUnused.name()),
             (self.options.has(Id::Verbose), "-v"),
         ];
-        words.into_iter().filter(|(applies, _)| *applies).map(|(_, word)| word.into()).collect()
+        args.into_iter().filter(|(applies, _)| *applies).map(|(_, arg)| arg.into()).collect()
     }
 
     pub fn colour(&self, gpu: Option<&Gpu>) -> bool {
@@ -197,13 +204,13 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn product_words(&self, product: Product, options: &Options) -> Vec<&'static str> {
+    pub fn product_args(&self, product: Product, options: &Options) -> Vec<&'static str> {
         let invocation = self.invocation;
-        let mut words = match (product, invocation.phase) {
+        let mut args = match (product, invocation.phase) {
             (Product::Preprocessed, _) => return vec!["-E"],
             (Product::Unoptimized, _) => return vec!["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes"],
             (Product::ForWrapper, Phase::Assembly | Phase::Object | Phase::Link) => {
-                self.wrapped_product_words(options)
+                self.wrapped_product_args(options)
             }
             (Product::DeviceObject, _) if self.request.facts.emits_relocatable() => {
                 vec!["-c", "-fhip-emit-relocatable"]
@@ -221,21 +228,27 @@ impl<'a> Planner<'a> {
             (_, Phase::Object | Phase::Link) => vec!["-c"],
         };
         if product == Product::AsAsked && invocation.emit_llvm && invocation.phase >= Phase::Assembly {
-            words.push("-emit-llvm");
+            args.push("-emit-llvm");
         }
-        words.extend(invocation.save_temps.map(|place| match place {
+        args.extend(invocation.save_temps.map(|place| match place {
             SaveTemps::BesideOutput if invocation.output.is_some() => "-save-temps=obj",
             _ => "-save-temps=cwd",
         }));
-        words
+        args
     }
 
     /// Compiles IR or assembly with the GPU as clang's own target. `input` names it and its language.
-    pub fn for_gpu_directly(&mut self, unit: &Unit, gpu: &'a Gpu, input: Vec<Arg>, object: FileId) {
+    pub fn for_gpu_directly(
+        &mut self,
+        unit: &TranslationUnit,
+        gpu: &'a Gpu,
+        input: Vec<Arg>,
+        object: FileId,
+    ) {
         let mut options = self.forwarded(unit.input, Some(gpu));
         options.0.retain(|opt| !matches!(opt.id, Id::Target | Id::Arch | Id::Cpu | Id::Tune));
         let mut args = args!["--target=amdgcn-amd-amdhsa", format!("-mcpu={}", gpu.id), "-Qunused-arguments"];
-        args.extend(self.user_words(options.iter()).into_iter().map(Arg::from));
+        args.extend(self.user_args(options.iter()).into_iter().map(Arg::from));
         args.extend(args!["-c", "-o", object].into_iter().chain(input));
         let stdin = unit.input.is_stdin().then(|| self.stdin());
         let command = Command { program: self.request.clang.clone(), args, stdin };
@@ -243,13 +256,13 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// What older clang tells its assembler of an object, and so leaves out under `-S`.
+/// Whether older clang would give `-mrelax-all` for an object. It leaves that out under `-S`.
 fn relaxes_all(options: &Options) -> bool {
     let is_unoptimised = options.last(Id::Optimize).is_none_or(|opt| opt.value == "0");
     options.choice(Id::RelaxAll, Id::NoRelaxAll).unwrap_or(is_unoptimised)
 }
 
-pub fn source_words(input: &Input) -> Vec<Arg> {
+pub fn source_args(input: &Input) -> Vec<Arg> {
     let language =
         input.named_language.clone().or_else(|| (input.language() == Language::Hip).then(|| "hip".into()));
     let named = language.map(|language| args!["-x", language]).unwrap_or_default();

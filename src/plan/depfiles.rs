@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::compile::Product;
-use super::planner::{Compiled, Planner};
-use super::unit::Unit;
+use super::planner::{LinkParts, Planner};
+use super::unit::TranslationUnit;
 use crate::args::{Gpu, Id, Input, Language, Phase, Sides};
 use crate::formats::text::depfile;
 use crate::job::step::{self, Step};
@@ -26,9 +26,9 @@ struct Union {
 
 #[derive(Default)]
 pub struct Depfiles {
-    /// By the depfile's name.
+    /// Each depfile that the user gets, with its name.
     named: Vec<(PathBuf, Union)>,
-    /// That of the last compile.
+    /// The depfile of the compile that was planned last.
     newest: Option<FileId>,
 }
 
@@ -42,7 +42,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The depfile of one job, if the line asks for dependencies.
-    pub fn depfile(&mut self, unit: &Unit, gpu: Option<&Gpu>) -> Option<Depfile> {
+    pub fn depfile(&mut self, unit: &TranslationUnit, gpu: Option<&Gpu>) -> Option<Depfile> {
         let input = unit.input;
         let only_lists = self.invocation.phase == Phase::Dependencies;
         let is_asked =
@@ -64,9 +64,9 @@ impl<'a> Planner<'a> {
         Some(Depfile { file, lists_system_headers: self.lists_system_headers() })
     }
 
-    /// `-M` and `-MM`: one rule for the source, with the headers of every side. As with clang, `-MF`
+    /// Plans `-M` and `-MM`: one rule for the source, with the headers of every side. As with clang, `-MF`
     /// leaves the output empty.
-    pub fn list_dependencies(&mut self, unit: &Unit) -> Result<Compiled> {
+    pub fn list_dependencies(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let (input, sides) = (unit.input, self.invocation.sides);
         let gpus = self.request.gpus.iter().filter(|_| input.is_hip() && sides != Sides::Host).map(Some);
         let mut parts = Vec::new();
@@ -82,7 +82,7 @@ impl<'a> Planner<'a> {
             sources: vec![input.path.clone()],
             parts,
         });
-        Ok(Compiled::default())
+        Ok(LinkParts::default())
     }
 
     fn depfile_name(&self, input: &Input) -> Option<PathBuf> {
@@ -132,7 +132,7 @@ impl<'a> Planner<'a> {
 
     fn write_union(&mut self, union: &Union) {
         let phony = self.options.has(Id::PhonyTargets);
-        let depfile = step::Depfile {
+        let depfile = step::JoinDepfiles {
             output: union.output.into(),
             target: union.target.clone(),
             phony,

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 
-use super::compile::{Product, source_words};
-use super::planner::{Compiled, Planner};
-use super::unit::{Unit, side_of};
+use super::compile::{Product, source_args};
+use super::planner::{LinkParts, Planner};
+use super::unit::{TranslationUnit, side_of};
 use crate::args::{Gpu, Id, Language, Phase, Sides};
 use crate::job::{Arg, FileId, args};
 use crate::text::{as_operand, concat_os};
@@ -20,12 +20,12 @@ impl<'a> Planner<'a> {
         self.invocation.sides != Sides::Device || self.bundle_choice() != Some(false)
     }
 
-    /// Where lld writes: the line's own output, unless a bundle follows.
+    /// Adds the file that lld writes. It is the line's own output, unless a bundle follows.
     pub fn code_object(&mut self, name: OsString) -> Result<FileId> {
         if self.bundles_code_objects() { Ok(self.intermediate(name)) } else { self.output(name) }
     }
 
-    pub fn device_only(&mut self, unit: &Unit) -> Result<Compiled> {
+    pub fn device_only(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let (invocation, gpus, stem) = (self.invocation, self.request.gpus, unit.input.stem());
         let is_unfinished = invocation.phase < Phase::Object || invocation.emit_llvm || invocation.rdc;
         let mut device = Vec::new();
@@ -53,10 +53,10 @@ impl<'a> Planner<'a> {
                 self.bundle_code_objects(unit.path(), &code_objects, output)?;
             }
         }
-        Ok(Compiled { host: None, device })
+        Ok(LinkParts { host: None, device })
     }
 
-    fn bundle_unfinished(&mut self, unit: &Unit, parts: &[FileId]) -> Result<()> {
+    fn bundle_unfinished(&mut self, unit: &TranslationUnit, parts: &[FileId]) -> Result<()> {
         let stem = unit.input.stem();
         if self.new_driver.is_none() {
             let stem = concat_os!(stem, "-hip-", self.device_triple(None));
@@ -71,8 +71,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Another compiler's IR or assembly, as a device object for each GPU.
-    pub fn foreign_code(&mut self, unit: &Unit) -> Result<Compiled> {
+    /// Turns another compiler's IR or assembly into a device object for each GPU.
+    pub fn foreign_code(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let language = unit.input.language();
         ensure!(
             language != Language::CFamily,
@@ -87,20 +87,25 @@ impl<'a> Planner<'a> {
             let input = if language == Language::Ir && !links_itself {
                 args!["-nogpulib", "-x", "ir", self.with_device_libraries(unit, gpu, stem)?]
             } else {
-                source_words(unit.input)
+                source_args(unit.input)
             };
             self.for_gpu_directly(unit, gpu, input, object);
             device.push(object);
         }
-        Ok(Compiled { host: None, device })
+        Ok(LinkParts { host: None, device })
     }
 
     /// Older clang links the device libraries into sources only, not into IR.
-    fn with_device_libraries(&mut self, unit: &Unit, gpu: &'a Gpu, stem: OsString) -> Result<FileId> {
-        let mut options = self.user_words(self.forwarded(unit.input, Some(gpu)).iter());
+    fn with_device_libraries(
+        &mut self,
+        unit: &TranslationUnit,
+        gpu: &'a Gpu,
+        stem: OsString,
+    ) -> Result<FileId> {
+        let mut options = self.user_args(self.forwarded(unit.input, Some(gpu)).iter());
         options.push(format!("--offload-arch={}", gpu.id).into());
         let linked = self.intermediate(concat_os!(stem, ".linked.bc"));
-        let mut words = args![
+        let mut args = args![
             "--only-needed",
             "--internalize",
             "--suppress-warnings",
@@ -108,8 +113,8 @@ impl<'a> Planner<'a> {
             linked,
             as_operand(&unit.input.path)
         ];
-        words.extend(self.request.tools.device_libraries(&options)?.into_iter().map(Arg::from));
-        self.llvm_link(gpu, words, linked)?;
+        args.extend(self.request.tools.device_libraries(&options)?.into_iter().map(Arg::from));
+        self.llvm_link(gpu, args, linked)?;
         Ok(linked)
     }
 

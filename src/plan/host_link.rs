@@ -35,7 +35,7 @@ impl Planner<'_> {
         };
         self.keep_names_true(linked);
 
-        let mut words = Vec::new();
+        let mut args = Vec::new();
         let mut options = Vec::new();
         for (index, item) in self.invocation.line.items.iter().enumerate() {
             let replaced = self.replaced(index, &stand_ins);
@@ -45,17 +45,17 @@ impl Planner<'_> {
                     options.extend(opt.unwrapped());
                     continue;
                 }
-                _ => words.extend(merge_quiet(options.drain(..)).into_iter().map(Arg::from)),
+                _ => args.extend(merge_quiet(options.drain(..)).into_iter().map(Arg::from)),
             }
             match item {
-                Item::Input(input) => words.push(self.link_input(index, input, &stand_ins)),
+                Item::Input(input) => args.push(self.link_input(index, input, &stand_ins)),
                 Item::Opt(_) => {
-                    words.extend(replaced.into_iter().flatten().flat_map(|word| ["-Xlinker".into(), word]))
+                    args.extend(replaced.into_iter().flatten().flat_map(|arg| ["-Xlinker".into(), arg]))
                 }
             }
         }
-        words.extend(merge_quiet(options).into_iter().chain(self.own_words()).map(Arg::from));
-        words.extend(fat_binary_object.map(Arg::from));
+        args.extend(merge_quiet(options).into_iter().chain(self.own_args()).map(Arg::from));
+        args.extend(fat_binary_object.map(Arg::from));
         // Clang 15 leaves the runtime to the program that loads a shared library.
         let leaves_runtime = self.request.facts.major == 15 && self.host_options.has(Id::Shared);
         let has_hip =
@@ -63,26 +63,26 @@ impl Planner<'_> {
         // With no rdc object to act on, all that this option does is add the HIP runtime.
         if links_packages && !is_partial {
             // Here it would also have the linker wrapper link the device code once more.
-            let options = self.user_words(self.host_options.iter().filter(|opt| is_for_runtime(opt)));
+            let options = self.user_args(self.host_options.iter().filter(|opt| is_for_runtime(opt)));
             let runtime = self.request.tools.runtime_words(&options)?;
-            words.extend(runtime.into_iter().flat_map(|word| args!["-Xlinker", word]));
+            args.extend(runtime.into_iter().flat_map(|arg| args!["-Xlinker", arg]));
         } else if (has_hip || self.options.has(Id::HipLink)) && !is_partial {
-            words.push("--hip-link".into());
+            args.push("--hip-link".into());
         }
-        words.extend(is_library.then(|| "-r".into()));
+        args.extend(is_library.then(|| "-r".into()));
         if !is_partial && self.request.link.needs_layout(&self.host_options) {
             let script = self.scratch("layout.ld");
             self.step(None, Step::Layout { output: script.into() });
-            words.extend(args!["-T", script]);
+            args.extend(args!["-T", script]);
         }
         // This call cannot know which options the device links used.
-        words.extend(
+        args.extend(
             (fat_binary_object.is_some() && (self.compiled.is_empty() || links_packages))
                 .then(|| "-Qunused-arguments".into()),
         );
-        words.extend(self.colour(None).then(|| "-fcolor-diagnostics".into()));
-        words.extend(args!["-o", linked]);
-        let command = Command { program: self.request.clang.clone(), args: words, stdin: None };
+        args.extend(self.colour(None).then(|| "-fcolor-diagnostics".into()));
+        args.extend(args!["-o", linked]);
+        let command = Command { program: self.request.clang.clone(), args: args, stdin: None };
         self.add(Side::Host, None, Action::HostLink(command), vec![linked]);
         if linked != output && links_packages {
             self.seal_partial_link(linked, output)?;
@@ -101,17 +101,17 @@ impl Planner<'_> {
 
     /// The program is linked under a temporary name, which must not end up in other files.
     fn keep_names_true(&mut self, output: FileId) {
-        let words: Vec<&OsString> =
+        let args: Vec<&OsString> =
             self.request.link.words.values().flatten().filter_map(LinkerWord::text).collect();
-        if let Some(at) = words.iter().position(|word| Trait::LinkerDepfile.matches(word)) {
-            self.plan.linker_depfile = match words[at].split_once("=") {
+        if let Some(at) = args.iter().position(|arg| Trait::LinkerDepfile.matches(arg)) {
+            self.plan.linker_depfile = match args[at].split_once("=") {
                 Some((_, path)) => Some(path.into()),
-                None => words.get(at + 1).map(PathBuf::from),
+                None => args.get(at + 1).map(PathBuf::from),
             };
         }
         let has = |id| self.host_options.has(id);
         let lto_reports = has(Id::Lto) && (has(Id::SplitDwarf) || has(Id::OptimizationRecord));
-        let names_files = words.iter().any(|word| Trait::LinkerRecordsOutput.matches(word));
+        let names_files = args.iter().any(|arg| Trait::LinkerRecordsOutput.matches(arg));
         if let Place::Output(path) = &self.plan.files[output.0]
             && (lto_reports || names_files)
         {
@@ -140,18 +140,18 @@ impl Planner<'_> {
         Ok(stand_ins)
     }
 
-    /// The linker's words for an item that names a file with a stand-in.
+    /// The linker's arguments for an item that names a file with a stand-in.
     fn replaced(&self, item: usize, stand_ins: &HashMap<usize, FileId>) -> Option<Vec<Arg>> {
-        let words = self.request.link.words.get(&item)?;
-        words.iter().find(|word| matches!(word, LinkerWord::File(file) if stand_ins.contains_key(file)))?;
-        let word = |word: &LinkerWord| match word {
+        let args = self.request.link.words.get(&item)?;
+        args.iter().find(|arg| matches!(arg, LinkerWord::File(file) if stand_ins.contains_key(file)))?;
+        let arg = |arg: &LinkerWord| match arg {
             LinkerWord::Text(text) => text.into(),
             LinkerWord::File(file) => stand_ins.get(file).map_or_else(
                 || as_operand(&self.request.link.files[*file].0.path).into(),
                 |&copy| copy.into(),
             ),
         };
-        Some(words.iter().map(word).collect())
+        Some(args.iter().map(arg).collect())
     }
 
     fn link_input(&self, item: usize, input: &Input, stand_ins: &HashMap<usize, FileId>) -> Arg {

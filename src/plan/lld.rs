@@ -8,7 +8,7 @@ use clap_lex::OsStrExt as _;
 use super::cache_policy;
 use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
-use super::unit::{Unit, side_of};
+use super::unit::{TranslationUnit, side_of};
 use crate::args::{Effect, Gpu, Id, Opt, Options, Route, Scope, Tool, Trait};
 use crate::job::{Action, Arg, Bypass, Command, FileId, Place, args};
 use crate::text::concat_os;
@@ -26,14 +26,14 @@ const VALUES: [(Id, &str); 6] = [
 
 const SAVE_TEMPS: &str = "-save-temps";
 
-fn plugin_opt(word: impl AsRef<OsStr>) -> OsString {
-    concat_os!("-plugin-opt=", word)
+fn plugin_opt(arg: impl AsRef<OsStr>) -> OsString {
+    concat_os!("-plugin-opt=", arg)
 }
 
 impl<'a> Planner<'a> {
     pub fn device_link(
         &mut self,
-        unit: Option<&Unit>,
+        unit: Option<&TranslationUnit>,
         gpu: &'a Gpu,
         inputs: Vec<Arg>,
         output: FileId,
@@ -50,68 +50,66 @@ impl<'a> Planner<'a> {
             wrapper.is_none() || !matches!(&opt.scope, Scope::Named(name) if name.starts_with("gfx"))
         });
 
-        let mut words = dialect.head.clone();
+        let mut args = dialect.head.clone();
         if let Some(opt) = options.last(Id::LtoPartitions) {
-            words.retain(|word| !Trait::LldPartitions.matches(word));
-            words.push(concat_os!("--lto-partitions=", opt.value));
+            args.retain(|arg| !Trait::LldPartitions.matches(arg));
+            args.push(concat_os!("--lto-partitions=", opt.value));
         }
-        words.push(plugin_opt(format!("mcpu={}", gpu.id.processor)));
+        args.push(plugin_opt(format!("mcpu={}", gpu.id.processor)));
         if let Some(level) = level(&shared) {
-            words.push(plugin_opt(format!("O{level}")));
-            words.extend(dialect.codegen_level.then(|| format!("--lto-CGO{level}").into()));
+            args.push(plugin_opt(format!("O{level}")));
+            args.extend(dialect.codegen_level.then(|| format!("--lto-CGO{level}").into()));
         }
         let reports = self.lld_reports(unit, gpu, &options);
         let writes_reports = generates_code && !reports.is_empty();
-        words.extend(reports);
+        args.extend(reports);
         if wrapper.is_none() {
-            words.extend(code_generation(&options, dialect.explicit_values));
+            args.extend(code_generation(&options, dialect.explicit_values));
         }
         let is_repartitioned =
-            |word: &OsString| Trait::LldPartitions.matches(word) && options.has(Id::LtoPartitions);
-        words.extend(dialect.extra.iter().filter(|word| !is_repartitioned(word)).cloned());
+            |arg: &OsString| Trait::LldPartitions.matches(arg) && options.has(Id::LtoPartitions);
+        args.extend(dialect.extra.iter().filter(|arg| !is_repartitioned(arg)).cloned());
         let (mut of_id, mut own) = features(gpu, &options);
         of_id.retain(|_| self.new_driver.is_none_or(|driver| driver.links_with_features));
         own.retain(|_| wrapper.is_none());
         let features = [of_id, own].concat();
-        words.extend((!features.is_empty()).then(|| plugin_opt(format!("-mattr={}", features.join(",")))));
+        args.extend((!features.is_empty()).then(|| plugin_opt(format!("-mattr={}", features.join(",")))));
         if let Some(opt) = options.last(Id::CompressDebug).filter(|_| wrapper.is_none()) {
             let method = if opt.value.is_empty() { "zlib".as_ref() } else { &*opt.value };
-            words.push(concat_os!("--compress-debug-sections=", method));
+            args.push(concat_os!("--compress-debug-sections=", method));
         }
-        let added = self.check_against_clang(&mut words, &shared, dialect);
+        let added = self.check_against_clang(&mut args, &shared, dialect);
         let llvm_options = self.llvm_options(gpu, &options)?;
-        words.extend(llvm_options.iter().map(plugin_opt));
-        words.extend(self.invocation.save_temps.map(|_| SAVE_TEMPS.into()));
+        args.extend(llvm_options.iter().map(plugin_opt));
+        args.extend(self.invocation.save_temps.map(|_| SAVE_TEMPS.into()));
         // Even where clang has no need of it, our archives of gathered bitcode do.
         let whole_archive = dialect.whole_archive || unit.is_none() && self.request.links_objects;
-        words.extend(whole_archive.then(|| "--whole-archive".into()));
-        let linker_words = linker_words(&options);
-        words.extend(linker_words.iter().cloned());
+        args.extend(whole_archive.then(|| "--whole-archive".into()));
+        let linker_args = linker_args(&options);
+        args.extend(linker_args.iter().cloned());
 
         let reasons = [
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
             (self.options.has(Id::Verbose), Bypass::Verbose),
-            (added.iter().any(|word| Tool::Lld.effect_of(word) == Effect::Plugin), Bypass::Plugin),
+            (added.iter().any(|arg| Tool::Lld.effect_of(arg) == Effect::Plugin), Bypass::Plugin),
             (writes_reports, Bypass::SideOutput),
             (
-                generates_code && words.iter().any(|word| Trait::LldReadsProfile.matches(word)),
+                generates_code && args.iter().any(|arg| Trait::LldReadsProfile.matches(arg)),
                 Bypass::HiddenInput,
             ),
             (
-                added
-                    .iter()
-                    .any(|word| Trait::LldInput.matches(word) || Trait::LldReadsLibrary.matches(word)),
+                added.iter().any(|arg| Trait::LldInput.matches(arg) || Trait::LldReadsLibrary.matches(arg)),
                 Bypass::HiddenInput,
             ),
             (inputs.iter().any(|input| matches!(input, Arg::Text(_))), Bypass::Language),
         ];
         let bypass = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
-        let bypass = bypass.or_else(|| cache_policy::of_device_link(&llvm_options, &linker_words));
+        let bypass = bypass.or_else(|| cache_policy::of_device_link(&llvm_options, &linker_args));
         let mut args: Vec<Arg> =
-            words.into_iter().map(Arg::from).chain(args!["-o", output]).chain(inputs).collect();
+            args.into_iter().map(Arg::from).chain(args!["-o", output]).chain(inputs).collect();
         args.extend(whole_archive.then(|| "--no-whole-archive".into()));
         let command = Command { program: self.request.tools.tool("ld.lld")?, args, stdin: None };
-        let (side, source) = (side_of(Some(gpu)), unit.and_then(Unit::path));
+        let (side, source) = (side_of(Some(gpu)), unit.and_then(TranslationUnit::path));
         if wrapper.is_some()
             && generates_code
             && self.request.facts.major >= 24
@@ -136,51 +134,51 @@ impl<'a> Planner<'a> {
     }
 
     /// Clang is asked once for each set of options, since versions and vendors differ in what these add.
-    /// Words that we have no rule for are then as in its line. Returns those that were added.
+    /// Arguments that we have no rule for are then as in its line. Returns those that were added.
     fn check_against_clang(
         &self,
-        words: &mut Vec<OsString>,
+        args: &mut Vec<OsString>,
         options: &Options,
         dialect: &LldDialect,
     ) -> Vec<OsString> {
         let asked: Vec<OsString> =
-            options.iter().filter(|opt| may_shape_link(opt)).map(|opt| opt.words[0].clone()).collect();
+            options.iter().filter(|opt| may_shape_link(opt)).map(|opt| opt.args[0].clone()).collect();
         // That much is known from first meeting this clang.
         let answer =
             (asked != ["-O3"]).then(|| self.request.tools.device_link_words(&asked, self.is_wrapped()));
         let Some(mut theirs) = answer.flatten() else { return Vec::new() };
-        words.retain(|word| {
-            theirs.contains(word) || !dialect.head.contains(word) && !dialect.extra.contains(word)
+        args.retain(|arg| {
+            theirs.contains(arg) || !dialect.head.contains(arg) && !dialect.extra.contains(arg)
         });
-        for word in words.iter() {
-            if let Some(at) = theirs.iter().position(|other| other == word) {
+        for arg in args.iter() {
+            if let Some(at) = theirs.iter().position(|other| other == arg) {
                 theirs.remove(at);
             }
         }
-        theirs.retain(|word| !Trait::LldWrittenByHipdrv.matches(word));
-        words.extend(theirs.iter().cloned());
+        theirs.retain(|arg| !Trait::LldWrittenByHipdrv.matches(arg));
+        args.extend(theirs.iter().cloned());
         theirs
     }
 
     /// Names the reports that lld writes if it generates code. Clang names these after a temporary file, and loses them.
-    fn lld_reports(&self, unit: Option<&Unit>, gpu: &Gpu, options: &Options) -> Vec<OsString> {
+    fn lld_reports(&self, unit: Option<&TranslationUnit>, gpu: &Gpu, options: &Options) -> Vec<OsString> {
         let program = self.invocation.output.clone().unwrap_or("a.out".into()).into();
         let stem = self.device_stem(&unit.map_or(program, |unit| self.side_stem(unit.input)), &gpu.id);
-        let mut words = Vec::new();
+        let mut args = Vec::new();
         if options.in_force(Id::SplitDwarf, Id::NoSplitDwarf).is_some_and(|opt| opt.value != "single") {
-            words.push(plugin_opt(concat_os!("dwo_dir=", stem, "_dwo")));
+            args.push(plugin_opt(concat_os!("dwo_dir=", stem, "_dwo")));
         }
         if let Some(format) = optimization_record_format(options) {
-            words.push(plugin_opt(concat_os!("opt-remarks-filename=", stem, ".opt.ld.", format)));
-            words.push(plugin_opt(format!("opt-remarks-format={format}")));
+            args.push(plugin_opt(concat_os!("opt-remarks-filename=", stem, ".opt.ld.", format)));
+            args.push(plugin_opt(format!("opt-remarks-format={format}")));
             let shows_hotness = options.has(Id::ShowHotness);
-            words.extend(shows_hotness.then(|| plugin_opt("opt-remarks-with-hotness")));
+            args.extend(shows_hotness.then(|| plugin_opt("opt-remarks-with-hotness")));
             let threshold = options.last(Id::HotnessThreshold).map(|opt| &opt.value);
-            words.extend(
+            args.extend(
                 threshold.map(|least| plugin_opt(concat_os!("opt-remarks-hotness-threshold=", least))),
             );
         }
-        words
+        args
     }
 
     /// The `-mllvm` options, less those of a plugin that the compiler loads and lld does not.
@@ -188,7 +186,7 @@ impl<'a> Planner<'a> {
         let (mut kept, mut is_known) = (Vec::new(), true);
         let loads_plugin = options.loads_plugin();
         for opt in options.named(Id::Mllvm) {
-            // A word with no dash is the value of the option before it.
+            // An argument with no dash is the value of the option before it.
             if loads_plugin && opt.value.starts_with("-") {
                 is_known = self.request.tools.lld_knows(&opt.value)?;
             }
@@ -213,7 +211,7 @@ fn may_shape_link(opt: &Opt) -> bool {
     let is_plain =
         matches!(opt.effect, Effect::Text | Effect::Unknown | Effect::File) && opt.route == Route::Clang;
     let is_left_out =
-        opt.names_own_folder() || opt.words.len() > 1 || matches!(opt.id, Id::SplitDwarf | Id::RandomSeed);
+        opt.names_own_folder() || opt.args.len() > 1 || matches!(opt.id, Id::SplitDwarf | Id::RandomSeed);
     is_family && is_plain && !is_left_out || matches!(opt.id, Id::LtoPartitions)
 }
 
@@ -227,23 +225,23 @@ fn level(options: &Options) -> Option<u32> {
 }
 
 fn code_generation(options: &Options, is_recent: bool) -> Vec<OsString> {
-    let mut words = Vec::new();
+    let mut args = Vec::new();
     let debugger = options
         .named(Id::Debug)
         .filter_map(|opt| ["gdb", "lldb", "sce", "dbx"].into_iter().find(|name| opt.value.starts_with(name)));
-    words.extend(debugger.last().map(|name| format!("-debugger-tune={name}").into()));
+    args.extend(debugger.last().map(|name| format!("-debugger-tune={name}").into()));
     for (name, on, off) in [
         ("function-sections", Id::FunctionSections, Id::NoFunctionSections),
         ("data-sections", Id::DataSections, Id::NoDataSections),
     ] {
         match (options.choice(on, off), is_recent) {
-            (Some(on), true) => words.push(format!("-{name}={}", u8::from(on)).into()),
-            (Some(true), false) => words.push(format!("-{name}").into()),
+            (Some(on), true) => args.push(format!("-{name}={}", u8::from(on)).into()),
+            (Some(true), false) => args.push(format!("-{name}").into()),
             _ => {}
         }
     }
-    words.extend(VALUES.iter().filter_map(|(id, word)| Some(concat_os!(word, options.last(*id)?.value))));
-    words.into_iter().map(plugin_opt).collect()
+    args.extend(VALUES.iter().filter_map(|(id, arg)| Some(concat_os!(arg, options.last(*id)?.value))));
+    args.into_iter().map(plugin_opt).collect()
 }
 
 /// Returns the features that the target ID sets, and those that options set. Each is there once, in
@@ -273,7 +271,7 @@ pub fn features(gpu: &Gpu, options: &Options) -> (Vec<String>, Vec<String>) {
     (of_id, features)
 }
 
-fn linker_words(options: &Options) -> Vec<OsString> {
+fn linker_args(options: &Options) -> Vec<OsString> {
     let for_lld = options.named(Id::XoffloadLinker).filter(|opt| opt.is(Trait::ForGpuLinker));
     let in_llds_terms = |opt: &Opt| match opt.value.split_once("=") {
         Some((_, for_llvm)) if Trait::LldLlvmOption.matches(&opt.value) => plugin_opt(for_llvm),

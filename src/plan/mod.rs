@@ -35,7 +35,7 @@ pub trait Tools {
     fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>>;
     fn package_version(&self, driver: &NewDriver) -> Result<u32>;
     fn runtime_words(&self, options: &[OsString]) -> Result<Vec<OsString>>;
-    /// None for what is no plain file.
+    /// Hashes a source's content. Only a plain file has a digest.
     fn source_digest(&self, path: &Path) -> Option<Digest>;
     fn compression_version(&self) -> Result<u16>;
     fn device_libraries(&self, options: &[OsString]) -> Result<Vec<OsString>>;
@@ -59,15 +59,15 @@ pub struct Request<'a> {
     pub is_reproducible: bool,
     /// The values of `-ftime-trace=` that are folders.
     pub named_folders: Vec<&'a Path>,
-    /// One that shows colour, and whose user wants it.
+    /// Whether messages go to a terminal that shows colour, and whose user wants it.
     pub stderr_is_terminal: bool,
-    /// For `-fuse-cuid=random`.
+    /// The random number for `-fuse-cuid=random`.
     pub seed: u64,
     /// The line as the user gave it, for `-MJ`.
-    pub words: &'a [OsString],
+    pub args: &'a [OsString],
 }
 
-/// A plan, and what `-v` says of it.
+/// Makes the plan, and the notes on it that `-v` prints.
 pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
     planner::Planner::new(request).finish()
 }

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 
 use super::compile::Product;
 use super::lld::features;
-use super::planner::{Compiled, Planner};
-use super::unit::Unit;
+use super::planner::{LinkParts, Planner};
+use super::unit::TranslationUnit;
 use crate::args::{Gpu, Id, Options, Phase, Sides};
-use crate::job::step::{Package, Preprocessed, Step};
+use crate::job::step::{JoinPreprocessed, Package, Step};
 use crate::job::{Action, Arg, Command, FileId, Side, args};
 use crate::text::concat_os;
 
@@ -24,8 +24,8 @@ impl<'a> Planner<'a> {
         self.new_driver.is_some_and(|driver| driver.defaults_to_lto)
     }
 
-    /// Both sides of a HIP source.
-    pub fn with_new_driver(&mut self, unit: &Unit) -> Result<Compiled> {
+    /// Plans both sides of a HIP source.
+    pub fn with_new_driver(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let invocation = self.invocation;
         match invocation.phase {
             Phase::Dependencies | Phase::Syntax => self.both_sides_unfinished(unit),
@@ -40,23 +40,23 @@ impl<'a> Planner<'a> {
     }
 
     /// `-E` shows the host's text, and then what tells a compiler cache of the GPUs' texts.
-    fn preprocessed(&mut self, unit: &Unit) -> Result<Compiled> {
+    fn preprocessed(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let device = self.device_parts(unit).into_iter().map(Arg::from).collect();
         let host = self.scratch(concat_os!(self.host_stem(unit), ".", self.host_extension()));
         self.compile(unit, None, Product::AsAsked, Some(host), None);
         if let Some(output) = self.host_output(unit)? {
-            let step = Preprocessed { output: output.into(), host: host.into(), device };
+            let step = JoinPreprocessed { output: output.into(), host: host.into(), device };
             self.step(unit.path(), Step::Preprocessed(step));
         }
-        Ok(Compiled::default())
+        Ok(LinkParts::default())
     }
 
-    /// `-fgpu-rdc`: the host's result holds every GPU's unlinked code.
-    fn packaged(&mut self, unit: &Unit) -> Result<Compiled> {
+    /// Plans `-fgpu-rdc`, where the host's result holds every GPU's unlinked code.
+    fn packaged(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let device: Vec<FileId> = self.request.gpus.iter().map(|gpu| self.wrapped_input(unit, gpu)).collect();
         let is_linked_now = self.invocation.phase == Phase::Link;
         if is_linked_now && (self.invocation.save_temps.is_none() || self.request.links_objects) {
-            return Ok(Compiled { host: self.part(unit, None), device });
+            return Ok(LinkParts { host: self.part(unit, None), device });
         }
         let package = self.intermediate(self.package_name(unit));
         self.package(unit, &device, package)?;
@@ -65,30 +65,30 @@ impl<'a> Planner<'a> {
             None => self.host_around(unit, package)?,
         };
         let device = if is_linked_now { self.saved_copies(&self.host_stem(unit), device) } else { device };
-        Ok(Compiled { host, device })
+        Ok(LinkParts { host, device })
     }
 
     /// One call with `-save-temps` would embed the package at each of its stages.
-    fn host_in_stages(&mut self, unit: &Unit, package: FileId) -> Result<Option<FileId>> {
+    fn host_in_stages(&mut self, unit: &TranslationUnit, package: FileId) -> Result<Option<FileId>> {
         let [text, bitcode] =
             [".hipi", ".bc"].map(|end| self.intermediate(concat_os!(self.host_stem(unit), end)));
         self.compile(unit, None, Product::Preprocessed, Some(text), None);
         self.compile(unit, None, Product::Unoptimized, Some(bitcode), Some(package));
         let Some(output) = self.host_output(unit)? else { return Ok(None) };
         let options = self.forwarded(unit.input, None);
-        let mut args: Vec<Arg> = self.user_words(options.iter()).into_iter().map(Arg::from).collect();
-        args.extend(self.product_words(Product::AsAsked, &options).into_iter().map(Arg::from));
+        let mut args: Vec<Arg> = self.user_args(options.iter()).into_iter().map(Arg::from).collect();
+        args.extend(self.product_args(Product::AsAsked, &options).into_iter().map(Arg::from));
         args.extend(args!["-Qunused-arguments", "-o", output, "-x", "ir", bitcode]);
         let command = Command { program: self.request.clang.clone(), args, stdin: None };
         self.add(Side::Host, unit.path(), Action::Tool(command), vec![output]);
         Ok(Some(output))
     }
 
-    pub fn package_name(&self, unit: &Unit) -> OsString {
+    pub fn package_name(&self, unit: &TranslationUnit) -> OsString {
         concat_os!(unit.input.stem(), "-hip-", self.request.facts.triple, ".out")
     }
 
-    pub fn wrapped_input(&mut self, unit: &Unit, gpu: &'a Gpu) -> FileId {
+    pub fn wrapped_input(&mut self, unit: &TranslationUnit, gpu: &'a Gpu) -> FileId {
         let extension = if self.defaults_to_lto() { self.host_extension() } else { "bc" };
         let file =
             self.intermediate(concat_os!(self.device_stem(unit.input.stem(), &gpu.id), ".", extension));
@@ -96,28 +96,28 @@ impl<'a> Planner<'a> {
         file
     }
 
-    /// What makes a device-only call run the `-cc1` line that a call for both sides would.
-    pub fn wrapped_product_words(&self, options: &Options) -> Vec<&'static str> {
+    /// The options that make a device-only call run the `-cc1` line that a call for both sides would.
+    pub fn wrapped_product_args(&self, options: &Options) -> Vec<&'static str> {
         let invocation = self.invocation;
         let choice = options.choice(Id::OffloadLto, Id::NoOffloadLto);
         let unlinked = if invocation.rdc { &["-c"][..] } else { &["-c", "-fhip-emit-relocatable"] };
         if !self.defaults_to_lto() {
-            let words = if choice == Some(true) { unlinked } else { &["-c", "-emit-llvm"] };
+            let args = if choice == Some(true) { unlinked } else { &["-c", "-emit-llvm"] };
             let order = &["-Xclang", "-emit-llvm-uselists"][..if choice == Some(true) { 2 } else { 0 }];
             // That version's saved bitcode is the front end's, and is linked as it is.
             let passes = invocation.save_temps.map_or(&[][..], |_| &["-Xclang", "-disable-llvm-passes"]);
-            return [words, order, passes].concat();
+            return [args, order, passes].concat();
         }
-        let words = match invocation.phase {
+        let args = match invocation.phase {
             Phase::Assembly if choice == Some(false) && !invocation.emit_llvm => &["-S"],
             Phase::Assembly => &["-S", "-emit-llvm"][..],
             _ if invocation.emit_llvm => &["-c", "-emit-llvm"],
             _ => unlinked,
         };
-        [words, choice.map_or(&["-foffload-lto"], |_| &[])].concat()
+        [args, choice.map_or(&["-foffload-lto"], |_| &[])].concat()
     }
 
-    pub fn package(&mut self, unit: &Unit, code: &[FileId], output: FileId) -> Result<()> {
+    pub fn package(&mut self, unit: &TranslationUnit, code: &[FileId], output: FileId) -> Result<()> {
         let driver = self.new_driver.context("only the new offload driver has packages")?;
         let gpus = self.request.gpus;
         let features_of = |gpu: &Gpu| {
@@ -139,7 +139,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Clang packs the links' inputs only for its wrapper to unpack them. `-save-temps` keeps both.
-    pub fn unpacked(&mut self, unit: &Unit, code: Vec<FileId>) -> Result<Vec<FileId>> {
+    pub fn unpacked(&mut self, unit: &TranslationUnit, code: Vec<FileId>) -> Result<Vec<FileId>> {
         if !self.is_wrapped() || self.invocation.save_temps.is_none() {
             return Ok(code);
         }
@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
         gpus.iter().zip(code).map(copy).collect()
     }
 
-    /// What the wrapper calls a code object on its way into `result`.
+    /// The name that the wrapper gives a code object on its way into `result`.
     pub fn image_name(&self, result: &OsStr, gpu: &Gpu) -> OsString {
         let architecture = self.device_triple(Some(&gpu.id)).split('-').next().unwrap_or_default();
         concat_os!(result, format!(".{architecture}.{}.img", gpu.id))

@@ -19,7 +19,7 @@ const DEVICE_TRIPLE: &str = "amdgcn-amd-amdhsa";
 
 /// The files that a source's compiles leave for the link.
 #[derive(Default)]
-pub struct Compiled {
+pub struct LinkParts {
     pub host: Option<FileId>,
     /// Each GPU's code, which is still to be linked.
     pub device: Vec<FileId>,
@@ -33,7 +33,7 @@ pub struct Planner<'a> {
     pub plan: Plan,
     pub notes: Vec<String>,
     /// What each source was compiled to, by its place on the line.
-    pub compiled: HashMap<usize, Compiled>,
+    pub compiled: HashMap<usize, LinkParts>,
     pub depfiles: Depfiles,
     pub placeholder: Option<FileId>,
     pub new_driver: Option<&'a NewDriver>,
@@ -64,7 +64,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn finish(mut self) -> Result<(Plan, Vec<String>)> {
-        self.plan.unused = if self.request.is_plain { Unused::AsSaid } else { self.unused_options() };
+        self.plan.unused = if self.request.is_plain { Unused::AsPrinted } else { self.unused_options() };
         if self.new_driver.is_some_and(|driver| driver.has_triple_for_each_gpu) {
             let ids = || self.request.gpus.iter().map(|gpu| gpu.id.clone());
             let triples =
@@ -197,7 +197,7 @@ impl<'a> Planner<'a> {
         own.or(self.new_driver.map(|driver| &driver.triple)).map_or(DEVICE_TRIPLE, String::as_str)
     }
 
-    /// What clang starts the names of one GPU's files with.
+    /// The text that clang starts the names of one GPU's files with.
     pub fn device_stem(&self, stem: &OsStr, gpu: &TargetId) -> OsString {
         concat_os!(stem, format!("-hip-{}-{gpu}", self.device_triple(Some(gpu))))
     }

@@ -6,35 +6,36 @@ use super::planner::Planner;
 use super::unit_id::id_in;
 use crate::args::{Id, Item, Language};
 use crate::formats::offload::fatbin_object;
-use crate::job::step::{Gather, Link, Object, Operand, Step};
+use crate::job::step::{Gather, LinkOperand, Object, RdcLink, Step};
 use crate::job::{Arg, FileId, Side};
 use crate::text::as_operand;
 
 impl Planner<'_> {
     /// The link's files as the steps take them, in the line's order. With `position`, each source's
     /// code for that GPU is among them.
-    fn link_operands(&self, position: Option<usize>, output: FileId) -> Link {
+    fn link_operands(&self, position: Option<usize>, output: FileId) -> RdcLink {
         let link = self.request.link;
         // What the sources' host code needs matters only to which archive members are used.
         let wants_hosts = position.is_none()
             || link.files.iter().any(|(_, contents)| contents.is_archive && contents.has_device_code);
-        let mut operands: Vec<(usize, Operand)> = Vec::new();
+        let mut operands: Vec<(usize, LinkOperand)> = Vec::new();
         for (&item, compiled) in &self.compiled {
-            operands
-                .extend(compiled.host.filter(|_| wants_hosts).map(|host| (item, Operand::File(host.into()))));
+            operands.extend(
+                compiled.host.filter(|_| wants_hosts).map(|host| (item, LinkOperand::File(host.into()))),
+            );
             let code = position.and_then(|position| compiled.device.get(position));
-            operands.extend(code.map(|code| (item, Operand::Code((*code).into()))));
+            operands.extend(code.map(|code| (item, LinkOperand::Code((*code).into()))));
         }
         for (file, contents) in link.files.iter().filter(|_| self.request.links_objects) {
-            let kind = if file.whole && contents.is_archive { Operand::Whole } else { Operand::File };
+            let kind = if file.whole && contents.is_archive { LinkOperand::Whole } else { LinkOperand::File };
             operands.push((contents.item, kind(Arg::from(&file.path))));
         }
         operands.sort_by_key(|(item, _)| *item);
         let operands = operands.into_iter().map(|(_, operand)| operand).collect();
-        Link { output: output.into(), root: link.roots.clone(), operands }
+        RdcLink { output: output.into(), root: link.roots.clone(), operands }
     }
 
-    /// What lld gets for the GPU at `position`.
+    /// Returns the inputs that lld gets for the GPU at `position`.
     pub fn device_inputs(&mut self, position: usize) -> Result<Vec<Arg>> {
         let gpu = &self.request.gpus[position].id;
         let mut inputs = Vec::new();
@@ -96,7 +97,7 @@ impl Planner<'_> {
             }
             _ => Vec::new(),
         });
-        ids.filter_map(|word| id_in(&word)).collect()
+        ids.filter_map(|arg| id_in(&arg)).collect()
     }
 
     /// The host object that brings the linked device code into the program, if there is any.

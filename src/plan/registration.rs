@@ -19,7 +19,7 @@ impl Planner<'_> {
             || has_own && self.new_driver.is_some()
     }
 
-    /// What the linker wrapper starts the names of its files with.
+    /// The name that the linker wrapper starts the names of its files with.
     pub fn program_name(&self) -> OsString {
         self.invocation
             .output
@@ -36,8 +36,8 @@ impl Planner<'_> {
         self.bundle_code_objects(None, code_objects, fat_binary)?;
         let [bitcode, object] =
             ["bc", "o"].map(|end| self.intermediate(concat_os!(name, ".hip.image.wrapper.", end)));
-        let words = args!["--kind=hip", format!("--triple={triple}"), "-o", bitcode, fat_binary];
-        self.tool("llvm-offload-wrapper", words, bitcode)?;
+        let args = args!["--kind=hip", format!("--triple={triple}"), "-o", bitcode, fat_binary];
+        self.tool("llvm-offload-wrapper", args, bitcode)?;
 
         let mut args =
             args!["--no-default-config", format!("--target={triple}"), "-c", "-fPIC", "-o", object];
@@ -57,12 +57,12 @@ impl Planner<'_> {
     /// After `-r`, gives the list of kernels a name of its own, so that no later link registers them again.
     pub fn seal_partial_link(&mut self, linked: FileId, output: FileId) -> Result<()> {
         let own = format!("{ENTRIES}_{}", self.link_id());
-        let mut words =
+        let mut args =
             args!["--remove-section=.llvm.offloading", format!("--rename-section={ENTRIES}={own}")];
-        words.extend(
+        args.extend(
             ["start", "stop"].map(|end| Arg::from(format!("--redefine-sym=__{end}_{ENTRIES}=__{end}_{own}"))),
         );
-        words.extend(args![linked, output]);
-        self.tool("llvm-objcopy", words, output).map(drop)
+        args.extend(args![linked, output]);
+        self.tool("llvm-objcopy", args, output).map(drop)
     }
 }

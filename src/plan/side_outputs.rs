@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::planner::Planner;
-use super::unit::Unit;
+use super::unit::TranslationUnit;
 use crate::args::{Gpu, Id, Input, Language, Options, Phase, Route, Trait};
 use crate::job::step::{self, Step};
 use crate::job::{Arg, FileId, Place, args, for_front_end};
@@ -20,7 +20,7 @@ pub struct SideOutputs {
 }
 
 impl Planner<'_> {
-    /// What clang starts the names of a source's side files with.
+    /// The text that clang starts the names of a source's side files with.
     pub fn side_stem(&self, input: &Input) -> OsString {
         let output = self.invocation.output.as_ref().filter(|output| *output != Path::new("-"));
         match (self.options.last(Id::DumpDir), self.invocation.phase, output) {
@@ -35,7 +35,7 @@ impl Planner<'_> {
 
     pub fn side_outputs(
         &mut self,
-        unit: &Unit,
+        unit: &TranslationUnit,
         gpu: Option<&Gpu>,
         options: &Options,
         output: Option<FileId>,
@@ -93,8 +93,8 @@ impl Planner<'_> {
         found
     }
 
-    /// One name for several sources gets each source's name added.
-    fn unshared(&self, path: PathBuf, unit: &Unit) -> PathBuf {
+    /// Where several sources would write `path`, puts the source's name before it for all but the last.
+    fn unshared(&self, path: PathBuf, unit: &TranslationUnit) -> PathBuf {
         let mut sources = self.invocation.line.inputs().filter(|input| input.language() != Language::Linker);
         if sources.next_back().is_some_and(|last| std::ptr::eq(last, unit.input)) {
             return path;
@@ -166,11 +166,11 @@ impl Planner<'_> {
         if self.request.facts.major >= 16 {
             let file = self.side_output(path);
             // A device-only driver drops the option.
-            let words = [
+            let args = [
                 vec![Arg::joined("-ftime-trace=", file)],
                 for_front_end(vec![Arg::joined("-ftime-trace=", file)]),
             ];
-            found.add(words.concat(), file);
+            found.add(args.concat(), file);
             return;
         }
         match output.map(|output| &self.plan.files[output.0]) {
@@ -185,7 +185,7 @@ impl Planner<'_> {
         }
     }
 
-    /// `-MJ`: an entry for each source, with the line as it was given, which is what clangd needs.
+    /// Plans `-MJ`. Each source gets an entry with the line as it was given, which is what clangd needs.
     pub fn compilation_database(&mut self) {
         let Some(opt) = self.options.last(Id::CompilationDatabase) else { return };
         // Unlike its other side outputs, clang replaces this one if it is a symbolic link.
@@ -197,7 +197,7 @@ impl Planner<'_> {
             file.push(input.path.clone());
             result.push(self.invocation.output.clone().unwrap_or_else(default));
         }
-        let mut line = self.request.words.to_vec();
+        let mut line = self.request.args.to_vec();
         for opt in self.options.iter().filter(|opt| {
             opt.route == Route::Own || opt.id == Id::CompilationDatabase || opt.id == Id::PrintJobs
         }) {

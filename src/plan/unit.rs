@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::compile::Product;
-use super::planner::{Compiled, Planner};
+use super::planner::{LinkParts, Planner};
 use super::unit_id::id_in;
 use crate::args::{Gpu, Id, Input, Phase, Sides, Trait};
 use crate::job::step::Step;
@@ -14,13 +14,13 @@ use crate::job::{Action, Arg, FileId, Side, args};
 use crate::text::concat_os;
 
 /// A source, with its unit id.
-pub struct Unit<'a> {
+pub struct TranslationUnit<'a> {
     pub input: &'a Input,
     /// The options that give all of the source's jobs one unit id.
     pub id: Vec<OsString>,
 }
 
-impl Unit<'_> {
+impl TranslationUnit<'_> {
     pub fn path(&self) -> Option<&Path> {
         Some(&self.input.path)
     }
@@ -31,14 +31,17 @@ impl Unit<'_> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn source(&mut self, index: usize, input: &'a Input) -> Result<Compiled> {
-        let unit = Unit { input, id: if input.is_hip() { self.unit_id(index, input) } else { Vec::new() } };
+    pub fn source(&mut self, index: usize, input: &'a Input) -> Result<LinkParts> {
+        let unit = TranslationUnit {
+            input,
+            id: if input.is_hip() { self.unit_id(index, input) } else { Vec::new() },
+        };
         let invocation = self.invocation;
         match invocation.sides {
             _ if invocation.phase == Phase::Dependencies => self.list_dependencies(&unit),
             Sides::Device if invocation.links_foreign_code && !input.is_hip() => self.foreign_code(&unit),
             Sides::Device if input.is_hip() => self.device_only(&unit),
-            Sides::Device if invocation.phase == Phase::Link => Ok(Compiled::default()),
+            Sides::Device if invocation.phase == Phase::Link => Ok(LinkParts::default()),
             Sides::Both if input.is_hip() && self.new_driver.is_some() => self.with_new_driver(&unit),
             Sides::Both if input.is_hip() && (invocation.phase < Phase::Object || invocation.emit_llvm) => {
                 self.both_sides_unfinished(&unit)
@@ -48,17 +51,17 @@ impl<'a> Planner<'a> {
             _ => {
                 let output = self.host_output(&unit)?;
                 self.compile(&unit, None, Product::AsAsked, output, None);
-                Ok(Compiled { host: output, device: Vec::new() })
+                Ok(LinkParts { host: output, device: Vec::new() })
             }
         }
     }
 
-    pub fn host_stem(&self, unit: &Unit) -> OsString {
+    pub fn host_stem(&self, unit: &TranslationUnit) -> OsString {
         let stem = unit.input.stem();
         if unit.input.is_hip() { concat_os!(stem, "-host-", self.request.facts.triple) } else { stem.into() }
     }
 
-    /// What the phase makes of the host's side.
+    /// The suffix of the file that the line's phase makes of the host's side.
     pub fn host_extension(&self) -> &'static str {
         match (self.invocation.phase, self.invocation.emit_llvm) {
             (Phase::Dependencies, _) => "d",
@@ -82,7 +85,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The finished result of a source: an output, or an object for the link.
-    pub fn host_output(&mut self, unit: &Unit) -> Result<Option<FileId>> {
+    pub fn host_output(&mut self, unit: &TranslationUnit) -> Result<Option<FileId>> {
         Ok(match self.invocation.phase {
             Phase::Syntax => None,
             Phase::Link => Some(self.intermediate(concat_os!(self.host_stem(unit), ".o"))),
@@ -90,8 +93,8 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// One side's part of a bundle.
-    pub fn part(&mut self, unit: &Unit, gpu: Option<&'a Gpu>) -> Option<FileId> {
+    /// Compiles one side's part of a bundle.
+    pub fn part(&mut self, unit: &TranslationUnit, gpu: Option<&'a Gpu>) -> Option<FileId> {
         let name = match gpu {
             Some(gpu) => {
                 concat_os!(self.device_stem(unit.input.stem(), &gpu.id), ".", self.device_extension())
@@ -104,21 +107,21 @@ impl<'a> Planner<'a> {
         file
     }
 
-    pub fn device_parts(&mut self, unit: &Unit) -> Vec<FileId> {
+    pub fn device_parts(&mut self, unit: &TranslationUnit) -> Vec<FileId> {
         self.request.gpus.iter().filter_map(|gpu| self.part(unit, Some(gpu))).collect()
     }
 
-    /// `-E`, `-S`, `-emit-llvm` and `-fsyntax-only`: every side's text or bitcode, in one bundle.
-    pub fn both_sides_unfinished(&mut self, unit: &Unit) -> Result<Compiled> {
+    /// Plans `-E`, `-S`, `-emit-llvm` and `-fsyntax-only`. Every side's text or bitcode goes into one bundle.
+    pub fn both_sides_unfinished(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let device = self.device_parts(unit);
         let host = self.part(unit, None);
         if let Some(output) = self.host_output(unit)? {
             self.bundle_parts(unit, &device, host, output)?;
         }
-        Ok(Compiled::default())
+        Ok(LinkParts::default())
     }
 
-    fn relocatable(&mut self, unit: &Unit) -> Result<Compiled> {
+    fn relocatable(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let device = self.device_parts(unit);
         let host = self.part(unit, None);
         if self.invocation.phase == Phase::Object
@@ -126,11 +129,11 @@ impl<'a> Planner<'a> {
         {
             self.bundle_parts(unit, &device, host, output)?;
         }
-        Ok(Compiled { host, device })
+        Ok(LinkParts { host, device })
     }
 
-    /// A device object, or under `-foffload-lto` bitcode, for lld.
-    pub fn linkable(&mut self, unit: &Unit, gpu: &'a Gpu) -> FileId {
+    /// Compiles a device object, or under `-foffload-lto` bitcode, for lld.
+    pub fn linkable(&mut self, unit: &TranslationUnit, gpu: &'a Gpu) -> FileId {
         let stem = self.device_stem(unit.input.stem(), &gpu.id);
         if self.is_wrapped() {
             return self.wrapped_input(unit, gpu);
@@ -146,7 +149,7 @@ impl<'a> Planner<'a> {
         object
     }
 
-    pub fn device_object(&mut self, unit: &Unit, gpu: &'a Gpu, object: FileId) {
+    pub fn device_object(&mut self, unit: &TranslationUnit, gpu: &'a Gpu, object: FileId) {
         if self.request.facts.emits_relocatable() || self.invocation.save_temps.is_none() {
             self.compile(unit, Some(gpu), Product::DeviceObject, Some(object), None);
             return;
@@ -157,7 +160,7 @@ impl<'a> Planner<'a> {
         self.for_gpu_directly(unit, gpu, args!["-x", "assembler", assembly], object);
     }
 
-    pub fn code_objects(&mut self, unit: &Unit) -> Result<Vec<FileId>> {
+    pub fn code_objects(&mut self, unit: &TranslationUnit) -> Result<Vec<FileId>> {
         // The HIP runtime gives each fat binary's code object an HSA executable of its own. A program that
         // loads code objects itself may put several in one, where no two can define the same symbol.
         let stand_in = self.stand_in_id().filter(|_| self.invocation.sides != Sides::Device);
@@ -181,8 +184,8 @@ impl<'a> Planner<'a> {
         self.bundle_name(input.path.file_name().unwrap_or_default(), "hipfb")
     }
 
-    /// The usual case: a host object with the fat binary in it.
-    pub fn fat_object(&mut self, unit: &Unit) -> Result<Compiled> {
+    /// Plans the usual case, which is a host object with the fat binary in it.
+    pub fn fat_object(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let code_objects = self.code_objects(unit)?;
         let fat_binary = self.intermediate(self.fat_binary_name(unit.input));
         self.bundle_code_objects(unit.path(), &code_objects, fat_binary)?;
@@ -190,11 +193,11 @@ impl<'a> Planner<'a> {
             let twin = self.intermediate(concat_os!(self.fat_binary_name(unit.input), ".hipfb"));
             self.copy(fat_binary, twin);
         }
-        Ok(Compiled { host: self.host_around(unit, fat_binary)?, device: Vec::new() })
+        Ok(LinkParts { host: self.host_around(unit, fat_binary)?, device: Vec::new() })
     }
 
-    /// The host's result with a fat binary in it, or under the new driver's `-fgpu-rdc` a package.
-    pub fn host_around(&mut self, unit: &Unit, fat_binary: FileId) -> Result<Option<FileId>> {
+    /// Compiles the host with a fat binary in it, or with a package under the new driver's `-fgpu-rdc`.
+    pub fn host_around(&mut self, unit: &TranslationUnit, fat_binary: FileId) -> Result<Option<FileId>> {
         let output = self.host_output(unit)?;
         let is_plain_elf = self.host_extension() == "o"
             && self.invocation.save_temps.is_none()
@@ -216,8 +219,8 @@ impl<'a> Planner<'a> {
             match arg {
                 Arg::File(_, file) if *file == placeholder => *file = fat_binary,
                 Arg::File(_, file) if *file == bare => *file = object,
-                Arg::Text(word) if stand_in.as_ref().is_some_and(|id| id[0] == *word) => {
-                    *word = unit.id[0].clone()
+                Arg::Text(arg) if stand_in.as_ref().is_some_and(|id| id[0] == *arg) => {
+                    *arg = unit.id[0].clone()
                 }
                 _ => {}
             }

@@ -20,8 +20,8 @@ use crate::sys::disk::entry::{digest_of, hex};
 use crate::text::{concat_os, os, relative_to};
 
 /// Takes the id out of the option that gives it.
-pub fn id_in(word: &OsStr) -> Option<String> {
-    Some(word.strip_prefix(Id::Cuid.name())?.to_str()?.to_owned())
+pub fn id_in(arg: &OsStr) -> Option<String> {
+    Some(arg.strip_prefix(Id::Cuid.name())?.to_str()?.to_owned())
 }
 
 fn shapes_code(opt: &Opt) -> bool {
@@ -58,11 +58,11 @@ impl Planner<'_> {
         let kind = self.options.last(Id::UseCuid);
         let given = self.options.last(Id::Cuid);
         if given.is_some() || kind.is_some_and(|kind| kind.value == "none") {
-            return given.into_iter().chain(kind).flat_map(|opt| opt.words.clone()).collect();
+            return given.into_iter().chain(kind).flat_map(|opt| opt.args.clone()).collect();
         }
         let maps = self.prefix_maps();
         let options = self.options.iter().filter(|opt| shapes_code(opt)).flat_map(Opt::written);
-        let options: Vec<OsString> = options.map(|word| self.portable_word(word, &maps)).collect();
+        let options: Vec<OsString> = options.map(|arg| self.portable_word(arg, &maps)).collect();
         let is_same_source = |item: &&Item| matches!(item, Item::Input(other) if other == input);
         let repeats = self.invocation.line.items[..index].iter().filter(is_same_source).count();
         let seed = kind.filter(|kind| kind.value == "random").map(|_| self.request.seed);
@@ -92,7 +92,7 @@ impl Planner<'_> {
             && self.prefix_maps().is_empty()
     }
 
-    /// Tells a partial link from every other that can end up in one program with it.
+    /// Makes an id that tells a partial link from every other that can end up in one program with it.
     pub fn link_id(&self) -> String {
         let maps = self.prefix_maps();
         let input = |input: &Input| {
@@ -104,7 +104,7 @@ impl Planner<'_> {
         hex(&digest_of(&(self.output_place(&maps), inputs)))[..16].to_owned()
     }
 
-    /// Each `-ffile-prefix-map=OLD=NEW`, the one that clang prefers first.
+    /// Lists each `-ffile-prefix-map=OLD=NEW`, with the one that clang prefers first.
     fn prefix_maps(&self) -> Vec<(&OsStr, &OsStr)> {
         let maps = self.options.iter().rev().filter(|opt| opt.id == Id::FilePrefixMap);
         maps.filter_map(|opt| opt.value.split_once("=")).filter(|(old, _)| old.starts_with("/")).collect()
@@ -114,7 +114,7 @@ impl Planner<'_> {
         self.place(self.invocation.output.as_deref().unwrap_or(Path::new("")), maps)
     }
 
-    /// Where a file is, with no more of the checkout's own path than the build allows.
+    /// Names a file, with no more of the checkout's own path than the build allows.
     fn place(&self, path: &Path, maps: &[(&OsStr, &OsStr)]) -> OsString {
         let current = &self.request.current_folder;
         let absolute: PathBuf = current.join(path).components().collect();
@@ -126,8 +126,8 @@ impl Planner<'_> {
     }
 
     /// Takes the checkout's path out of an argument, as far as the build allows.
-    fn portable_word(&self, word: OsString, maps: &[(&OsStr, &OsStr)]) -> OsString {
-        let bytes = word.as_bytes();
+    fn portable_word(&self, arg: OsString, maps: &[(&OsStr, &OsStr)]) -> OsString {
+        let bytes = arg.as_bytes();
         if let Some((old, new)) = maps.iter().find(|(old, _)| bytes.contains_str(old.as_bytes())) {
             return os(&bytes.replace(old.as_bytes(), new.as_bytes()));
         }
@@ -146,7 +146,7 @@ impl Planner<'_> {
                 let is_own = self.request.current_folder.starts_with(&path);
                 os(&[start, if is_own { b"." } else { name }].concat())
             }
-            _ => word,
+            _ => arg,
         }
     }
 }

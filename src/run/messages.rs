@@ -12,7 +12,7 @@ use bstr::ByteSlice;
 use super::Task;
 use super::streams::{eprint_all, print_file, say};
 use crate::diagnostics::{self, without_colour};
-use crate::job::{Kind, Plan, Unused};
+use crate::job::{JobKind, Plan, Unused};
 
 /// Beyond this, a job's messages are passed on as they are, with no search for repeats.
 const MAX_COMPARED: u64 = 16 << 20;
@@ -51,7 +51,9 @@ impl<'a> Messages<'a> {
             file.take(MAX_COMPARED).read_to_end(&mut text)?;
         }
         let is_long = text.len() as u64 == MAX_COMPARED;
-        if matches!(task.job.kind(), Kind::Compile | Kind::HostLink) && self.plan.unused != Unused::AsSaid {
+        if matches!(task.job.kind(), JobKind::Compile | JobKind::HostLink)
+            && self.plan.unused != Unused::AsPrinted
+        {
             text = self.take_unused(&text);
         }
         let (remaining, held) = self.groups.entry(group_of(task.job)).or_default();
@@ -91,7 +93,7 @@ impl<'a> Messages<'a> {
         for line in &lines {
             match self.plan.unused {
                 Unused::Ignore => {}
-                Unused::Warn | Unused::AsSaid => say(line),
+                Unused::Warn | Unused::AsPrinted => say(line),
                 Unused::Fail => say(without_colour(line)
                     .replacen("warning: ", "error: ", 1)
                     .replace("[-W", "[-Werror,-W")),
@@ -103,7 +105,7 @@ impl<'a> Messages<'a> {
 
 fn print_together(mut held: Vec<HeldMessages>) {
     held.sort_by_key(|one| one.task.index);
-    let names_sides = held.len() > 1 || held.iter().any(|one| one.task.job.kind() == Kind::DeviceLink);
+    let names_sides = held.len() > 1 || held.iter().any(|one| one.task.job.kind() == JobKind::DeviceLink);
     let by_side: Vec<(String, &[u8])> =
         held.iter().map(|one| (one.task.job.side.to_string(), &one.text[..])).collect();
     let merged = diagnostics::merge(&by_side, names_sides);

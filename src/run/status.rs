@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcgetwinsize};
 
-use crate::job::{Job, Kind};
+use crate::job::{Job, JobKind};
 use crate::sys::env::Env;
 use crate::sys::process::supervisor;
 
@@ -82,7 +82,7 @@ pub fn clear() {
 fn name(job: &Job) -> String {
     let source =
         job.source.as_ref().and_then(|source| source.file_name()).map(|name| format!("{} ", name.display()));
-    let is_link = matches!(job.kind(), Kind::DeviceLink | Kind::HostLink);
+    let is_link = matches!(job.kind(), JobKind::DeviceLink | JobKind::HostLink);
     format!("{}{}{}", source.unwrap_or_default(), job.side, if is_link { " link" } else { "" })
 }
 

@@ -17,7 +17,7 @@ enum Delivery {
     None,
     Rename(PathBuf),
     Copy(PathBuf),
-    /// Into a file that cannot be replaced.
+    /// It is copied into a file that cannot be replaced.
     Overwrite(PathBuf),
     Print,
     /// It is in its place, and is no longer to be removed.
@@ -157,7 +157,7 @@ impl Workspace {
         rustix::fs::statvfs(&self.scratch).is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail == 0)
     }
 
-    /// Paths with which a job can run again when this workspace is gone. What it writes is thrown
+    /// Returns paths with which a job can run again when this workspace is gone. What it writes is thrown
     /// away, and the temporary files that it reads are copied to a folder that stays.
     pub fn paths_for_repeat(&self, job: &Job, command: &Command) -> io::Result<Vec<PathBuf>> {
         let mut paths = self.paths.clone();

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::formats::offload::bundle::{self, Entry};
 use crate::formats::offload::{compressed, rdc_object};
-use crate::job::step::{Create, Source};
+use crate::job::step::{BundleEntry, Create};
 use crate::sys::disk::{Input, Releasing, write_named};
 
 pub fn run(step: &Create, paths: &[PathBuf]) -> Result<()> {
@@ -21,7 +21,7 @@ pub fn run(step: &Create, paths: &[PathBuf]) -> Result<()> {
     }
     let path = step.output.path(paths);
     let output = fs::canonicalize(&path).ok().filter(|output| output.is_file());
-    for (Source { id, file, .. }, content) in step.sources.iter().zip(&inputs) {
+    for (BundleEntry { id, file, .. }, content) in step.sources.iter().zip(&inputs) {
         let file = file.path(paths);
         ensure!(
             entries.iter().all(|entry| entry.id != id),

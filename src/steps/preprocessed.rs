@@ -14,11 +14,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bstr::ByteSlice;
 
-use crate::job::step::Preprocessed;
+use crate::job::step::JoinPreprocessed;
 use crate::sys::disk::entry::{digest_of, hex};
 use crate::sys::disk::{Input, write_named};
 
-pub fn run(step: &Preprocessed, paths: &[PathBuf]) -> Result<()> {
+pub fn run(step: &JoinPreprocessed, paths: &[PathBuf]) -> Result<()> {
     let host = Input::open(&step.host.path(paths))?;
     let device = step.device.iter().map(|text| Input::open(&text.path(paths)));
     let device: Vec<Input> = device.collect::<Result<_>>()?;

@@ -10,26 +10,29 @@ use anyhow::Result;
 use crate::formats::elf::archive;
 use crate::formats::offload::{fatbin_object, rdc_object};
 use crate::inputs::{LinkFile, Selection, members};
-use crate::job::step::{Gather, Link, Object, Operand};
+use crate::job::step::{Gather, LinkOperand, Object, RdcLink};
 use crate::sys::disk::{Input, write_named};
 
-enum Found {
+enum Resolved {
     /// An index into the link's files.
     File(usize),
     Code(PathBuf),
 }
 
-fn read(link: &Link, paths: &[PathBuf]) -> Result<(Vec<Found>, Vec<LinkFile>, Selection)> {
+fn read(link: &RdcLink, paths: &[PathBuf]) -> Result<(Vec<Resolved>, Vec<LinkFile>, Selection)> {
     let (mut operands, mut files, mut code) = (Vec::new(), Vec::new(), Vec::new());
     for operand in &link.operands {
         match operand {
-            Operand::Code(file) => {
-                operands.push(Found::Code(file.path(paths)));
+            LinkOperand::Code(file) => {
+                operands.push(Resolved::Code(file.path(paths)));
                 code.push(file.path(paths));
             }
-            Operand::File(file) | Operand::Whole(file) => {
-                operands.push(Found::File(files.len()));
-                files.push(LinkFile { path: file.path(paths), whole: matches!(operand, Operand::Whole(_)) });
+            LinkOperand::File(file) | LinkOperand::Whole(file) => {
+                operands.push(Resolved::File(files.len()));
+                files.push(LinkFile {
+                    path: file.path(paths),
+                    whole: matches!(operand, LinkOperand::Whole(_)),
+                });
             }
         }
     }
@@ -44,14 +47,16 @@ pub fn gather(step: &Gather, paths: &[PathBuf]) -> Result<()> {
     selection.0.iter().for_each(|unit| units_of[unit.file].push(unit));
     // Clang's order, which decides the order of the code: objects, then archives.
     operands.sort_by_key(
-        |operand| matches!(operand, Found::File(file) if units_of[*file].iter().any(|unit| unit.is_member)),
+        |operand| matches!(operand, Resolved::File(file) if units_of[*file].iter().any(|unit| unit.is_member)),
     );
     write_named(&step.link.output.path(paths), |out| {
         out.write_all(archive::MAGIC)?;
-        let mut add = |operand: &Found| match operand {
-            Found::Code(path) => Ok(archive::write_member(out, file_name(path), &Input::open(path)?)?),
-            Found::File(file) if !units_of[*file].iter().any(|unit| unit.is_linked_for(&step.gpu)) => Ok(()),
-            Found::File(file) => {
+        let mut add = |operand: &Resolved| match operand {
+            Resolved::Code(path) => Ok(archive::write_member(out, file_name(path), &Input::open(path)?)?),
+            Resolved::File(file) if !units_of[*file].iter().any(|unit| unit.is_linked_for(&step.gpu)) => {
+                Ok(())
+            }
+            Resolved::File(file) => {
                 let (path, mut units) = (&files[*file].path, units_of[*file].iter());
                 members::each(path, |part| {
                     if !units.next().is_some_and(|unit| unit.is_linked_for(&step.gpu)) {

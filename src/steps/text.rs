@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::formats::text::depfile;
-use crate::job::step::{Database, Depfile};
+use crate::job::step::{Database, JoinDepfiles};
 use crate::sys::disk::{write_named, write_through_links};
 
-pub fn depfile(step: &Depfile, paths: &[PathBuf]) -> Result<()> {
+pub fn depfile(step: &JoinDepfiles, paths: &[PathBuf]) -> Result<()> {
     let (mut names, mut seen) = (Vec::new(), HashSet::new());
     for part in step.parts.iter().map(|part| part.path(paths)) {
         let text = match std::fs::read(&part) {
@@ -47,13 +47,13 @@ pub fn database(step: &Database, paths: &[PathBuf]) -> Result<()> {
     write_named(&step.output.path(paths), |out| {
         for (file, result) in step.file.iter().zip(&step.result) {
             let is_other_source =
-                |word: &&OsString| **word != *file && step.file.iter().any(|other| *other == **word);
-            let arguments = step.arguments.iter().filter(|word| !is_other_source(word));
+                |arg: &&OsString| **arg != *file && step.file.iter().any(|other| *other == **arg);
+            let arguments = step.arguments.iter().filter(|arg| !is_other_source(arg));
             let entry = serde_json::json!({
                 "directory": step.directory.to_string_lossy(),
                 "file": file.to_string_lossy(),
                 "output": result.to_string_lossy(),
-                "arguments": arguments.map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
+                "arguments": arguments.map(|arg| arg.to_string_lossy()).collect::<Vec<_>>(),
             });
             writeln!(out, "{entry},")?;
         }

@@ -9,7 +9,7 @@ use super::Build;
 use super::compile::Code;
 use super::jobs::{Purpose, Run};
 use crate::exec::Finished;
-use crate::job::{Bypass, Job, Kind, Side};
+use crate::job::{Bypass, Job, JobKind, Side};
 use crate::run::say;
 use crate::sys::process::Exit;
 use crate::trace::{Cause, CauseKind, Record};
@@ -249,7 +249,8 @@ impl Build<'_> {
             let parts: Vec<&str> =
                 first.into_iter().chain(story.notes.iter().chain(&added).map(|note| &**note)).collect();
             let (source, text) = (job.source.as_deref(), parts.join("; "));
-            let side = format!("{}{}", job.side, if job.kind() == Kind::DeviceLink { " link" } else { "" });
+            let side =
+                format!("{}{}", job.side, if job.kind() == JobKind::DeviceLink { " link" } else { "" });
             match lines.iter_mut().find(|line| (line.0, &line.1) == (source, &text)) {
                 _ if parts.is_empty()
                     || !story.has_ended && story.own.is_none() && story.notes.is_empty() => {}
@@ -266,9 +267,9 @@ impl Build<'_> {
 
 fn counted_kind(job: &Job) -> Option<&'static str> {
     match (job.kind(), &job.side) {
-        (Kind::DeviceLink, _) => Some("device_link"),
-        (Kind::Compile, Side::Device(_)) => Some("device_compile"),
-        (Kind::Compile, Side::Host) => Some("host_compile"),
+        (JobKind::DeviceLink, _) => Some("device_link"),
+        (JobKind::Compile, Side::Device(_)) => Some("device_compile"),
+        (JobKind::Compile, Side::Host) => Some("host_compile"),
         _ => None,
     }
 }

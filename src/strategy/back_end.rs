@@ -131,13 +131,13 @@ fn context(snapshot: &Snapshot, messages: &BackEndMessages, unit: &[u8]) -> Opti
 impl Unit<'_> {
     /// None where the back end depends on more than can be seen.
     fn back_end_key(&self, ir: &IrSummary) -> Option<ActionKey> {
-        let (clang, location) = (&self.clang, &self.clang.reuse.location);
+        let (clang, location) = (&self.clang, &self.clang.cache_policy.location);
         if ir.includes_files || !self.trusts(Shortcut::KnownBackEnd) {
             return None;
         }
         let action = stable_words(&clang.task, &clang.compile.action)?;
         let words: Vec<_> = clang
-            .reuse
+            .cache_policy
             .flags_without_macros
             .iter()
             .chain(&action)
@@ -147,7 +147,7 @@ impl Unit<'_> {
     }
 
     fn current_folder(&self) -> BString {
-        self.clang.reuse.location.current_folder.as_os_str().as_encoded_bytes().into()
+        self.clang.cache_policy.location.current_folder.as_os_str().as_encoded_bytes().into()
     }
 
     pub fn known_back_end(&self, front_end: &FrontEnd, headers: Option<&Pch>) -> Option<Known> {
@@ -260,7 +260,7 @@ impl Unit<'_> {
         let has_messages = !messages.files().is_empty();
         let context = match read.steers_back_end || has_messages {
             false => context(read, &messages, b""),
-            true if !self.clang.reuse.follows_from_tokens => None,
+            true if !self.clang.cache_policy.preprocessed_is_complete => None,
             true => match self.clang.preprocess(true, Vec::new()).await? {
                 Some(unit) if read.is_untouched() => context(read, &messages, &unit.open()?),
                 _ => None,

@@ -15,7 +15,7 @@ use crate::deps::{Reads, Reports, Snapshot};
 use crate::diagnostics::{self, Kind};
 use crate::exec::Watch;
 use crate::formats::llvm::ir::{Ir, IrSummary};
-use crate::job::{Action, Arg, Bypass, Command, Compile, Reuse, args, for_front_end};
+use crate::job::{Action, Arg, Bypass, CachePolicy, Command, Compile, args, for_front_end};
 use crate::run::Task;
 use crate::sys::disk::Input;
 
@@ -32,7 +32,7 @@ pub struct Clang<'a> {
     /// Whose compile it is: the running job's, or a twin's.
     pub task: Task<'a>,
     pub compile: &'a Compile,
-    pub reuse: &'a Reuse,
+    pub cache_policy: &'a CachePolicy,
 }
 
 /// A run of the preprocessor alone.
@@ -94,7 +94,7 @@ impl<'a> Clang<'a> {
     /// None for a job that is no compile, or whose dependencies cannot be known.
     pub fn of(run: &Run<'a>, task: Task<'a>) -> Option<Self> {
         let Action::Compile(compile) = &task.job.action else { return None };
-        Some(Self { run: run.clone(), task, compile, reuse: compile.reuse.as_ref().ok()? })
+        Some(Self { run: run.clone(), task, compile, cache_policy: compile.cache_policy.as_ref().ok()? })
     }
 
     pub fn flags(&self) -> Vec<Arg> {
@@ -135,7 +135,7 @@ impl<'a> Clang<'a> {
         if !ran.succeeded() {
             return None;
         }
-        reports.read(self.reuse, &self.run.build.env.folders("HIP_DEVICE_LIB_PATH"))
+        reports.read(self.cache_policy, &self.run.build.env.folders("HIP_DEVICE_LIB_PATH"))
     }
 
     pub fn snapshot(&self, reads: &Reads, known: Option<&Snapshot>) -> Result<Snapshot, Bypass> {
@@ -196,7 +196,7 @@ impl<'a> Clang<'a> {
     }
 
     pub fn shows_ir_for_free(&self) -> bool {
-        self.reuse.follows_from_ir && self.run.build.toolchain.facts.major >= FIRST_WITH_IR_DUMP
+        self.cache_policy.follows_from_ir && self.run.build.toolchain.facts.major >= FIRST_WITH_IR_DUMP
     }
 
     /// Runs the compile with `flags`, and ends it after its front end if `stop` gives a reason. An older
@@ -238,7 +238,7 @@ impl<'a> Clang<'a> {
             };
             job.process.watch = Some(Watch { folder, stop: Box::new(look) });
         } else if needs_ir
-            && self.reuse.follows_from_ir
+            && self.cache_policy.follows_from_ir
             && let Some(front_end) = self.front_end(flags, &versions).await?
         {
             match stop(&front_end) {

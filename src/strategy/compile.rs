@@ -88,7 +88,7 @@ pub async fn compile<'a>(run: &Run<'a>, compile: &'a Compile) -> Result<Exit> {
         Unit { clang, cache, inputs, last_run: None }.compile().await?
     } else {
         if cache.is_some() {
-            run.bypass(compile.reuse.clone().err().unwrap_or(Bypass::HiddenInput));
+            run.bypass(compile.cache_policy.clone().err().unwrap_or(Bypass::HiddenInput));
         }
         let Some(clang) = clang.filter(|_| run.build.cluster.is_some()) else {
             return run.plainly(&compile.command(), guess_time(run)).await;
@@ -139,7 +139,7 @@ impl Unit<'_> {
         let run = self.clang.run.clone();
         self.last_run = self.cache.local.read(&self.clang.last_run_key());
         let since_last =
-            || Some(self.inputs.difference(&self.last_run.as_ref()?.inputs, &self.clang.reuse.source));
+            || Some(self.inputs.difference(&self.last_run.as_ref()?.inputs, &self.clang.cache_policy.source));
         let first = || Miss::new(CauseKind::FirstBuild, "", "it was not compiled before");
         run.story().miss = Some(miss.or_else(since_last).unwrap_or_else(first));
         run.story().last_memory = self.last_run.as_ref().map_or(0, |last| last.memory);

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 
 use super::Build;
 use crate::exec::{Finished, Local, Process};
-use crate::job::{Command, Kind};
+use crate::job::{Command, JobKind};
 use crate::run::{Node, Task, say};
 use crate::sys::process::{Exit, Launch};
 use crate::text::command_line;
@@ -91,7 +91,7 @@ impl<'a> Run<'a> {
 
     pub fn job(&self, purpose: Purpose, command: &Command) -> Job<'a> {
         let paths = self.task.workspace.paths();
-        let generates_code = self.task.job.kind() == Kind::Compile || self.task.job.generates_code;
+        let generates_code = self.task.job.kind() == JobKind::Compile || self.task.job.generates_code;
         let is_tuned = generates_code && self.build.env.get("GLIBC_TUNABLES").is_none();
         let launch = Launch {
             program: command.program.clone(),

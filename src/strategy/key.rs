@@ -91,11 +91,11 @@ pub fn stable_words(task: &Task, args: &[Arg]) -> Option<Vec<OsString>> {
 impl Clang<'_> {
     /// None if the source is no plain file, or a wrapper does not say what it runs.
     pub async fn inputs(&self, cache: &Cache) -> Result<Option<Inputs>> {
-        let (build, location) = (self.run.build, &self.reuse.location);
+        let (build, location) = (self.run.build, &self.cache_policy.location);
         let mut compiler = Compiler {
             clang: build.toolchain.clang_identity(),
             variables: cache.settings.variables.clone(),
-            cpu: if self.reuse.uses_own_cpu { own_cpu() } else { Vec::new() },
+            cpu: if self.cache_policy.uses_own_cpu { own_cpu() } else { Vec::new() },
             wrapper: None,
         };
         if build.is_clang_wrapped {
@@ -115,10 +115,10 @@ impl Clang<'_> {
             // With no unit id, clang names symbols after the source's inode.
             let lacks_id = action.iter().any(|word| word == "-fuse-cuid=none");
             if lacks_id {
-                let source = fs::metadata(&self.reuse.source).ok()?;
+                let source = fs::metadata(&self.cache_policy.source).ok()?;
                 words.push(format!("\0{} {}", source.dev(), source.ino()).into());
             }
-            Some(Inputs { compiler, words, source: build.files.digest(&self.reuse.source)? })
+            Some(Inputs { compiler, words, source: build.files.digest(&self.cache_policy.source)? })
         };
         Ok(inputs())
     }
@@ -145,7 +145,7 @@ impl Clang<'_> {
                 (Some(known), _)
                     if !known.contains("-dir=")
                         || word.strip_prefix(known)
-                            == Some(self.reuse.location.current_folder.as_os_str()) => {}
+                            == Some(self.cache_policy.location.current_folder.as_os_str()) => {}
                 // The line's own macros and folders are in each key that they bear on. Their order is not.
                 (_, Some(value))
                     if (own.contains(value) || own.contains(&concat_os!(word, value)))
@@ -154,7 +154,9 @@ impl Clang<'_> {
                     kept.push(None);
                     kept.dedup();
                 }
-                (_, value) => kept.push(Some((word, value)).filter(|_| Path::new(word) != self.reuse.source)),
+                (_, value) => {
+                    kept.push(Some((word, value)).filter(|_| Path::new(word) != self.cache_policy.source))
+                }
             }
         }
         let is_known = Path::new(&cc1[0]) == Path::new(&self.run.build.toolchain.facts.real_clang);
@@ -162,7 +164,7 @@ impl Clang<'_> {
     }
 
     pub fn last_run_key(&self) -> ActionKey {
-        let source = self.reuse.location.current_folder.join(&self.reuse.source);
+        let source = self.cache_policy.location.current_folder.join(&self.cache_policy.source);
         ActionKey::new(Kind::LastRun, &(source.as_os_str(), self.task.job.side.to_string()))
     }
 }

@@ -29,7 +29,7 @@ pub async fn link<'a>(run: &Run<'a>, command: &'a Command, bypass: Option<&Bypas
     let expected = SHORT + Duration::from_micros(bitcode * TIME_PER_BYTE);
     run.story().last_memory = bitcode * MEMORY_PER_BYTE;
     let Some(cache) = &build.cache else { return run.plainly(command, expected).await };
-    let bypass = bypass.cloned().or(build.is_lld_wrapped.then_some(Bypass::LinkerScript));
+    let bypass = bypass.cloned().or(build.is_lld_wrapped.then_some(Bypass::WrappedLinker));
     let words = bypass.map_or_else(|| stable_words(task, &command.args).ok_or(Bypass::HiddenInput), Err);
     let key = match words {
         Ok(words) => ActionKey::new(Kind::Link, &(build.toolchain.lld_identity(), words)),

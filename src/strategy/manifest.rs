@@ -84,7 +84,7 @@ impl Unit<'_> {
             return Err(Miss::new(CauseKind::VariableChanged, why, why));
         }
         self.check_origin(&candidate)?;
-        if let Some(map) = candidate.origin.moved_to(&self.clang.reuse.location) {
+        if let Some(map) = candidate.origin.moved_to(&self.clang.cache_policy.location) {
             return self.restore_moved(&candidate, map);
         }
         self.check(&candidate.snapshot)?;
@@ -111,7 +111,8 @@ impl Unit<'_> {
         };
         let (clang, cc1) = (&self.clang, compiled.cc1.as_ref().ok_or(Bypass::HiddenInput)?);
         let outputs: Vec<_> = crate::cache::outputs(&clang.task).collect();
-        let origin = Origin::new(&clang.reuse.location, cc1, clang.run.build.toolchain.facts.major, &outputs);
+        let origin =
+            Origin::new(&clang.cache_policy.location, cc1, clang.run.build.toolchain.facts.major, &outputs);
         // A precompiled header knows its files by their absolute paths.
         let origin = if compiled.code.reused_headers { origin.pinned() } else { origin };
         let code = compiled.code.clone();

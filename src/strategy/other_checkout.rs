@@ -24,7 +24,7 @@ impl Unit<'_> {
             .chain(variables)
             .chain(&facts.include_folders)
             .chain([&facts.real_clang]);
-        let location = &self.clang.reuse.location;
+        let location = &self.clang.cache_policy.location;
         let checked = match candidate.origin.moved_to(location) {
             // What a wrapper adds is known only by its digest, and may name the old checkout.
             Some(_) if compiler.wrapper.is_some() => Err(Obstacle::AbsolutePaths { needs_map: false }),
@@ -34,7 +34,7 @@ impl Unit<'_> {
     }
 
     fn other_checkout(&self, candidate: &Candidate, obstacle: Obstacle) -> Miss {
-        let checkout = self.clang.reuse.location.checkout.display();
+        let checkout = self.clang.cache_policy.location.checkout.display();
         let (map, base) =
             (format!("-ffile-prefix-map={checkout}=."), format!("HIPDRV_CACHE_BASE_DIR={checkout}"));
         let setting = match obstacle {
@@ -54,7 +54,7 @@ impl Unit<'_> {
 
     /// Another checkout's result then has another key, so no miss can tell of it.
     pub fn advise_on_unit_id(&self) {
-        let location = &self.clang.reuse.location;
+        let location = &self.clang.cache_policy.location;
         if location.is_in_unit_id && self.cache.shared.is_some() {
             self.clang.run.note(format!(
                 "its unit id holds this checkout's path (-ffile-prefix-map={}=. would let another checkout hit)",
@@ -87,7 +87,7 @@ impl Unit<'_> {
             .and_then(|mut file| depfile::write(&mut file, depfile::JOB_TARGET.as_bytes(), &names, &[]));
         written.map_err(|_| evicted())?;
         snapshot.renew_stamps(&clang.run.build.files);
-        let (code, origin) = (candidate.code.clone(), candidate.origin.moved(&clang.reuse.location));
+        let (code, origin) = (candidate.code.clone(), candidate.origin.moved(&clang.cache_policy.location));
         let moved = Candidate {
             snapshot,
             result,

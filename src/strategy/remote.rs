@@ -29,7 +29,7 @@ pub async fn compile(clang: &Clang<'_>) -> Result<Option<Compiled>> {
     if !build.trusts(Shortcut::Cluster) {
         return stay(&"it once made a difference", false);
     }
-    if let Some(file) = clang.reuse.named_files.first() {
+    if let Some(file) = clang.cache_policy.named_files.first() {
         return stay(&format!("an option names {}", file.display()), false);
     }
     if crate::cache::outputs(&clang.task).count() > 1 {

@@ -65,8 +65,11 @@ impl Build<'_> {
         for job in &self.plan.jobs {
             match &job.action {
                 Action::Compile(compile) => {
-                    let reuse = compile.reuse.as_ref().ok()?;
-                    sources.push((self.files.digest(&reuse.source)?, reuse.uses_own_cpu.then(own_cpu)));
+                    let cache_policy = compile.cache_policy.as_ref().ok()?;
+                    sources.push((
+                        self.files.digest(&cache_policy.source)?,
+                        cache_policy.uses_own_cpu.then(own_cpu),
+                    ));
                 }
                 Action::DeviceLink(_, None) if job.source.is_some() => {}
                 Action::Step { .. } => {}
@@ -147,7 +150,7 @@ impl Build<'_> {
         let (mut outputs, mut snapshots, mut saved) = (Vec::<Output>::new(), Vec::new(), Duration::ZERO);
         for (index, job) in self.plan.jobs.iter().enumerate() {
             outputs.extend(self.line.outputs[index].get()?);
-            if job.kind() == job::Kind::Compile {
+            if job.kind() == job::JobKind::Compile {
                 let (snapshot, time) = self.line.compiles[index].get()?;
                 snapshots.push(snapshot);
                 saved += *time;

@@ -100,7 +100,7 @@ impl Address {
         Ok(Self::S3 { bucket: Box::new(bucket), prefix, credentials })
     }
 
-    /// With no secret in it.
+    /// Returns the address with no secret in it.
     pub fn shown(&self) -> String {
         match self {
             Self::Folder(folder) => format!("file:{}", folder.display()),
@@ -109,7 +109,7 @@ impl Address {
         }
     }
 
-    /// What else decides how the store answers.
+    /// Returns the credentials and other settings that decide how the store answers.
     pub fn access(&self) -> Vec<&str> {
         match self {
             Self::Folder(_) => Vec::new(),

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::args::{Id, Line, hipcc};
+use crate::args::{CommandLine, Id, hipcc};
 use crate::gpu::TargetId;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
@@ -21,11 +21,11 @@ const SHOW_PATHS: u32 = 2;
 const SHOW_ARGUMENTS: u32 = 4;
 
 /// Gives the line hipcc's defaults. Returns whether it only asked what is now answered.
-pub fn apply(line: &mut Line, words: &[OsString], install: &Install, env: &Env) -> Result<bool> {
+pub fn apply(line: &mut CommandLine, args: &[OsString], install: &Install, env: &Env) -> Result<bool> {
     let asked = line.clone();
     let (options, shown) = (asked.options(), verbosity(&asked, env)?);
     let amd_root = install.root.as_ref().filter(|_| !install.is_distribution());
-    let defaults = hipcc::Install {
+    let defaults = hipcc::Rocm {
         hip_version: install.hip_version.as_ref().map_or((u32::MAX, 0), |hip| (hip.major, hip.minor)),
         has_builtins: install.has_builtins(),
         amd_library_folder: amd_root.map(|root| root.join("lib")),
@@ -38,11 +38,11 @@ pub fn apply(line: &mut Line, words: &[OsString], install: &Install, env: &Env) 
         out.write_all(paths(install).as_bytes())?;
     }
     if shown & SHOW_ARGUMENTS != 0 {
-        out.write_all(&[b"hipcc-args:", &spaced(words)[..], b"\n"].concat())?;
+        out.write_all(&[b"hipcc-args:", &spaced(args)[..], b"\n"].concat())?;
     }
     if shown & SHOW_COMMAND != 0 {
-        let words = [vec![install.clang.clone().into()], line.for_clang()].concat();
-        out.write_all(&[b"hipcc-cmd:", &command_line(words)[..], b"\n"].concat())?;
+        let args = [vec![install.clang.clone().into()], line.for_clang()].concat();
+        out.write_all(&[b"hipcc-cmd:", &command_line(args)[..], b"\n"].concat())?;
     }
     if options.has(Id::ShortVersion) {
         writeln!(
@@ -62,7 +62,7 @@ pub fn apply(line: &mut Line, words: &[OsString], install: &Install, env: &Env) 
     Ok(options.last_of(&[Id::ShortVersion, Id::CxxFlags, Id::LdFlags]).is_some())
 }
 
-fn verbosity(line: &Line, env: &Env) -> Result<u32> {
+fn verbosity(line: &CommandLine, env: &Env) -> Result<u32> {
     let from_option = line.options().last(Id::HipccVerbose).map(|opt| opt.text().into_owned());
     let Some(text) = from_option.or(env.text("HIPCC_VERBOSE")) else { return Ok(0) };
     text.parse().ok().with_context(|| {
@@ -70,8 +70,8 @@ fn verbosity(line: &Line, env: &Env) -> Result<u32> {
     })
 }
 
-fn spaced(words: &[OsString]) -> Vec<u8> {
-    words.iter().flat_map(|word| [b" ", word.as_bytes()].concat()).collect()
+fn spaced(args: &[OsString]) -> Vec<u8> {
+    args.iter().flat_map(|arg| [b" ", arg.as_bytes()].concat()).collect()
 }
 
 fn version(install: &Install) -> Option<String> {

@@ -6,15 +6,15 @@ use std::path::Path;
 use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
-use crate::args::{Id, Line, response};
+use crate::args::{CommandLine, Id, response};
 use crate::text::concat_os;
 use crate::toolchain::Toolchain;
 
 /// The options that decide which host clang compiles for, its configuration files and its offload driver.
-pub fn probe_options(line: &Line, current_folder: &Path) -> Vec<OsString> {
+pub fn probe_options(line: &CommandLine, current_folder: &Path) -> Vec<OsString> {
     let probed = line.options().0.into_iter().filter_map(|opt| match opt.id {
         Id::Target | Id::DriverMode => Some(vec![concat_os!(*opt.name, opt.value)]),
-        Id::NoDefaultConfig | Id::M32 => Some(opt.words.clone()),
+        Id::NoDefaultConfig | Id::M32 => Some(opt.args.clone()),
         Id::Config if opt.path().components().count() == 1 => {
             Some(vec!["--config".into(), opt.value.clone()])
         }
@@ -24,26 +24,26 @@ pub fn probe_options(line: &Line, current_folder: &Path) -> Vec<OsString> {
         }
         _ => None,
     });
-    let driver = line.options().last_of(&[Id::NewDriver, Id::NoNewDriver]).map(|opt| opt.words.clone());
+    let driver = line.options().last_of(&[Id::NewDriver, Id::NoNewDriver]).map(|opt| opt.args.clone());
     probed.chain(driver).flatten().collect()
 }
 
 /// Puts the options of clang's configuration files on the line, where they apply once.
-pub fn add_configuration(line: &mut Line, toolchain: &Toolchain) -> Result<()> {
+pub fn add_configuration(line: &mut CommandLine, toolchain: &Toolchain) -> Result<()> {
     let (mut head, mut tail) = (Vec::new(), Vec::new());
     for file in &toolchain.facts.config_files {
-        for word in response::read_config(file.as_ref(), &toolchain.facts.config_folders)? {
+        for arg in response::read_config(file.as_ref(), &toolchain.facts.config_folders)? {
             // Clang 20 puts an option that starts with `$` after the inputs of a link.
-            match word.strip_prefix("$").filter(|rest| rest.starts_with("-")) {
+            match arg.strip_prefix("$").filter(|rest| rest.starts_with("-")) {
                 Some(for_link) => tail.push(for_link.to_owned()),
-                None => head.push(word),
+                None => head.push(arg),
             }
         }
     }
     if !toolchain.facts.config_files.is_empty() && toolchain.facts.major > 15 {
         head.push("--no-default-config".into());
     }
-    line.prepend(Line::implicit(head)?);
-    line.items.append(&mut Line::implicit(tail)?.items);
+    line.prepend(CommandLine::implicit(head)?);
+    line.items.append(&mut CommandLine::implicit(tail)?.items);
     Ok(())
 }

@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use super::print::own_path;
 use crate::args::{Invocation, Language};
 use crate::commands::doctor;
-use crate::job::Kind;
+use crate::job::JobKind;
 use crate::run::Task;
 use crate::sys::process::Exit;
 use crate::text::command_line;
@@ -28,7 +28,7 @@ fn without_stack_dump(messages: &[u8]) -> Option<Vec<u8>> {
     Some([&messages[..start], &messages[last_line.max(start)..]].concat())
 }
 
-/// Call it before the job's messages are shown, since it may correct them.
+/// Returns what to add to a failed job's messages. It may correct those, so call it before they are shown.
 pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<u8>> {
     let job = task.job;
     let is_plain = !invocation.links_host()
@@ -81,10 +81,10 @@ pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<
     }
     let overflows =
         ["relocation truncated to fit", "out of range", "relocation overflow", "PC-relative offset overflow"];
-    if job.kind() == Kind::HostLink && overflows.iter().any(|text| messages.contains_str(text)) {
+    if job.kind() == JobKind::HostLink && overflows.iter().any(|text| messages.contains_str(text)) {
         return Some(TOO_LARGE.into());
     }
-    if job.kind() != Kind::DeviceLink {
+    if job.kind() != JobKind::DeviceLink {
         return messages
             .is_empty()
             .then(|| format!("hipdrv: error: {job} failed ({})\n", exit.status).into_bytes());

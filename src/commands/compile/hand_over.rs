@@ -10,10 +10,10 @@ use anyhow::{Result, ensure};
 
 use super::persona::Persona;
 use super::preprocessed;
-use super::print::{self, Form};
-use crate::args::{Id, Language, Line, Opt, Phase, QUIET_END, QUIET_START, Route};
+use super::print::{self, PrintForm};
+use crate::args::{CommandLine, Id, Language, Opt, Phase, QUIET_END, QUIET_START, Route};
 use crate::exec::Finished;
-use crate::job::{Action, Arg, Command, Job, Kind, Plan, Side};
+use crate::job::{Action, Arg, Command, Job, JobKind, Plan, Side};
 use crate::run::say;
 use crate::strategy::Served;
 use crate::sys::env::Env;
@@ -25,24 +25,24 @@ use crate::trace::Trace;
 pub struct HandOver<'a> {
     persona: &'a Persona,
     install: Install,
-    line: Line,
+    line: CommandLine,
     env: &'a Env,
-    words: Vec<OsString>,
+    args: Vec<OsString>,
     is_verbose: bool,
 }
 
-/// What points clang at the chosen ROCm, where the line does not.
-pub fn install_flags(install: &Install, line: &Line, env: &Env) -> Vec<OsString> {
+/// Returns the options that point clang at the chosen ROCm, where the line does not.
+pub fn install_flags(install: &Install, line: &CommandLine, env: &Env) -> Vec<OsString> {
     let options = line.options();
     let names_libraries = options.last_of(&[Id::DeviceLibPath, Id::NoGpuLib]).is_some()
         || env.get("HIP_DEVICE_LIB_PATH").is_some();
-    let flags = Line::parse(install.flags(!names_libraries)).expect("each flag has its value joined");
+    let flags = CommandLine::parse(install.flags(!names_libraries)).expect("each flag has its value joined");
     let is_missing = |flag: &&Opt| !options.iter().any(|opt| opt.name == flag.name);
     flags.options().iter().filter(is_missing).flat_map(Opt::written).collect()
 }
 
 /// Tells, once, of a toolchain that none of hipdrv's speed reaches.
-pub fn note_slow_path_once(toolchain: &Toolchain, line: &Line, reason: &str) {
+pub fn note_slow_path_once(toolchain: &Toolchain, line: &CommandLine, reason: &str) {
     // With `--offload-new-driver`, it is only this line that falls off.
     let is_quiet = line.options().last_of(&[Id::NoWarnings, Id::PrintJobs, Id::NewDriver]).is_some();
     if !is_quiet && line.inputs().any(|input| input.is_hip()) && toolchain.is_first_time(reason) {
@@ -54,42 +54,42 @@ pub fn note_slow_path_once(toolchain: &Toolchain, line: &Line, reason: &str) {
 }
 
 /// The line's number of jobs, in a spelling that this clang knows.
-fn job_count_words(install: &Install, line: &Line) -> Vec<OsString> {
+fn job_count_args(install: &Install, line: &CommandLine) -> Vec<OsString> {
     let options = line.options();
     let has_gpu_jobs = line.inputs().any(|input| input.is_hip() || input.language() == Language::Cuda)
         || options
             .last_of(&[Id::Rdc, Id::HipLink, Id::OffloadArch, Id::OpenMpTargets, Id::NewDriver])
             .is_some();
     let Some(opt) = options.last(Id::ParallelJobs).filter(|_| has_gpu_jobs) else { return Vec::new() };
-    let is_known = |word: &OsString| {
-        let question = [vec![word.clone()], os_words(&["-c", "-x", "c", "/dev/null"])].concat();
+    let is_known = |arg: &OsString| {
+        let question = [vec![arg.clone()], os_words(&["-c", "-x", "c", "/dev/null"])].concat();
         Printed::of(&install.clang, &question).is_ok_and(|printed| printed.refusal().is_none())
     };
     // The second is AMD's.
     let spellings = ["--offload-jobs=", "-parallel-jobs="].map(|name| concat_os!(name, opt.value));
-    let known = opt.words.iter().chain(&spellings).find(|word| is_known(word)).cloned();
-    let quiet = |word| [QUIET_START.into(), word, QUIET_END.into()].to_vec();
+    let known = opt.args.iter().chain(&spellings).find(|arg| is_known(arg)).cloned();
+    let quiet = |arg| [QUIET_START.into(), arg, QUIET_END.into()].to_vec();
     known.map(quiet).unwrap_or_default()
 }
 
 impl<'a> HandOver<'a> {
-    /// `unchanged` are the user's own words, if they still say all that `line` does.
+    /// `unchanged` are the user's own arguments, if they still say all that `line` does.
     pub fn new(
         persona: &'a Persona,
         install: &Install,
-        line: &Line,
+        line: &CommandLine,
         unchanged: Option<&Vec<OsString>>,
         env: &'a Env,
     ) -> Result<Self> {
         let options = line.options();
         let unchanged = unchanged.filter(|_| options.iter().all(|opt| opt.route != Route::Own));
         let for_host = line.as_host_link().map(|link| link.for_clang());
-        let mut words = for_host.or_else(|| unchanged.cloned()).unwrap_or_else(|| line.for_clang());
+        let mut args = for_host.or_else(|| unchanged.cloned()).unwrap_or_else(|| line.for_clang());
         // Build tools read the ROCm's place from `-v`.
         let needs_rocm = line.inputs().any(|input| input.is_hip())
             || options.last_of(&[Id::Verbose, Id::HipLink, Id::OffloadArch, Id::Target]).is_some();
         if needs_rocm && !options.has(Id::Cc1) {
-            words.splice(..0, Line::implicit(install_flags(install, line, env))?.for_clang());
+            args.splice(..0, CommandLine::implicit(install_flags(install, line, env))?.for_clang());
         }
         let has_work = line.inputs().next().is_some();
         Ok(Self {
@@ -97,7 +97,7 @@ impl<'a> HandOver<'a> {
             install: install.clone(),
             line: line.clone(),
             env,
-            words,
+            args,
             is_verbose: has_work && options.has(Id::Verbose),
         })
     }
@@ -106,27 +106,27 @@ impl<'a> HandOver<'a> {
         if self.is_verbose {
             say(format!("hipdrv: this line goes to clang whole: {reason}\n"));
         }
-        let (clang, mut words) = (
+        let (clang, mut args) = (
             &self.install.clang,
-            [self.gpu_words()?, job_count_words(&self.install, &self.line), self.words.clone()].concat(),
+            [self.gpu_args()?, job_count_args(&self.install, &self.line), self.args.clone()].concat(),
         );
-        self.refuse_mixed_offloading(&words)?;
-        preprocessed::refuse_to_lose_kernels(&self.line, clang, &words)?;
-        if preprocessed::hides_device_text(&self.line, clang, &words) {
+        self.refuse_mixed_offloading(&args)?;
+        preprocessed::refuse_to_lose_kernels(&self.line, clang, &args)?;
+        if preprocessed::hides_device_text(&self.line, clang, &args) {
             // The old driver prints every side's text, which a compiler cache in front of us must see.
-            let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
-            words.insert(end, Id::NoNewDriver.name().into());
+            let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
+            args.insert(end, Id::NoNewDriver.name().into());
         }
         if self.line.options().has(Id::PrintJobs) {
-            if Form::asked(&self.line, self.env)? != Form::default() {
-                return self.print(&words);
+            if PrintForm::asked(&self.line, self.env)? != PrintForm::default() {
+                return self.print(&args);
             }
         } else if let Some(source) = self.subject()
             && let Some(trace) = Trace::open(self.env)?
         {
             let started = SystemTime::now();
             // What cannot be started in this way is left to `replace_with`, which knows more ways.
-            if let Ok(exit) = run_in_our_place(clang, &words) {
+            if let Ok(exit) = run_in_our_place(clang, &args) {
                 let finished = Finished::since(started, exit);
                 trace.add(&trace.record_of(source, &Side::Host, self.kind(), &finished, Served::Bypassed));
                 if let Some(signal) = exit.status.signal() {
@@ -135,14 +135,14 @@ impl<'a> HandOver<'a> {
                 return Ok(ExitCode::from(exit.status.code().unwrap_or(1) as u8));
             }
         }
-        Err(replace_with(clang, &words))
+        Err(replace_with(clang, &args))
     }
 
     /// From version 21, clang's own refusal names another option, or none.
-    fn refuse_mixed_offloading(&self, words: &[OsString]) -> Result<()> {
+    fn refuse_mixed_offloading(&self, args: &[OsString]) -> Result<()> {
         let is_refused = || {
             let refusals = ["'--offload-targets=' for language mode", "mixed HIP and OPENMP"];
-            Printed::of(&self.install.clang, words)
+            Printed::of(&self.install.clang, args)
                 .is_err_and(|error| refusals.iter().any(|refusal| error.to_string().contains(refusal)))
         };
         let has_both =
@@ -155,7 +155,7 @@ impl<'a> HandOver<'a> {
     }
 
     /// The GPUs that a plan would have chosen and clang would not.
-    fn gpu_words(&self) -> Result<Vec<OsString>> {
+    fn gpu_args(&self) -> Result<Vec<OsString>> {
         let options = self.line.options();
         let has_hip = self.line.inputs().any(|input| input.is_hip());
         let features = [Id::Xnack, Id::NoXnack, Id::SramEcc, Id::NoSramEcc];
@@ -168,11 +168,12 @@ impl<'a> HandOver<'a> {
         }
         let needs_gpus = (has_hip || options.has(Id::Rdc)) && !options.has(Id::OffloadArch);
         let gpus = if needs_gpus { self.persona.default_gpus(&self.install) } else { Vec::new() };
-        Ok(Line::implicit(gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu.to_string())))?.for_clang())
+        Ok(CommandLine::implicit(gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu.to_string())))?
+            .for_clang())
     }
 
-    fn kind(&self) -> Kind {
-        if Phase::of(&self.line.options()) == Phase::Link { Kind::HostLink } else { Kind::Compile }
+    fn kind(&self) -> JobKind {
+        if Phase::of(&self.line.options()) == Phase::Link { JobKind::HostLink } else { JobKind::Compile }
     }
 
     /// The one source, or else the output. None for a line with no input.
@@ -187,12 +188,12 @@ impl<'a> HandOver<'a> {
     }
 
     /// Clang has none of our forms of `-###`, so the line is shown as a plan of one job.
-    fn print(&self, words: &[OsString]) -> Result<ExitCode> {
-        let args = words.iter().filter(|word| *word != Id::PrintJobs.name()).map(Arg::from).collect();
+    fn print(&self, args: &[OsString]) -> Result<ExitCode> {
+        let args = args.iter().filter(|arg| *arg != Id::PrintJobs.name()).map(Arg::from).collect();
         let command = Command { program: self.install.clang.clone(), args, stdin: None };
         let action =
-            if self.kind() == Kind::HostLink { Action::HostLink(command) } else { Action::Tool(command) };
-        let source = self.subject().filter(|_| self.kind() == Kind::Compile).map(Path::to_owned);
+            if self.kind() == JobKind::HostLink { Action::HostLink(command) } else { Action::Tool(command) };
+        let source = self.subject().filter(|_| self.kind() == JobKind::Compile).map(Path::to_owned);
         let job = Job {
             side: Side::Host,
             source,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::args::{Id, Line, Wanted};
+use crate::args::{CommandLine, GpuQueries, Id};
 use crate::plan::Tools;
 use crate::sys::disk::Input;
 use crate::sys::disk::entry::Digest;
@@ -15,10 +15,10 @@ use crate::toolchain::{NewDriver, Toolchain};
 pub struct Machine<'a> {
     pub toolchain: &'a Toolchain,
     pub env: &'a Env,
-    pub line: &'a Line,
+    pub line: &'a CommandLine,
 }
 
-impl Wanted for Machine<'_> {
+impl GpuQueries for Machine<'_> {
     fn native(&self) -> Result<Vec<String>> {
         self.toolchain.native_gpus(self.line.options().last(Id::OffloadArchTool).map(|opt| opt.path()))
     }

@@ -1,4 +1,4 @@
-//! The compile command: from the words of a line to a plan, and from the plan to files.
+//! The compile command: from the arguments of a line to a plan, and from the plan to files.
 
 mod as_hipcc;
 mod configuration;
@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use crate::args::{self, Id, Invocation, Line, response};
+use crate::args::{self, CommandLine, Id, Invocation, response};
 use crate::plan::{self, Request};
 use crate::run::Jobserver;
 use crate::sys::env::Env;
@@ -33,11 +33,11 @@ pub fn is_other_tool(own_name: &OsString) -> bool {
     Persona::named(own_name.as_ref()).is_some()
 }
 
-pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
+pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     let jobserver = Jobserver::inherit(env);
-    let (persona, words) = Persona::of(words, env)?;
-    let expanded = response::expand(words.iter().cloned())?;
-    let mut line = Line::parse(expanded.iter().cloned())?;
+    let (persona, args) = Persona::of(args, env)?;
+    let expanded = response::expand(args.iter().cloned())?;
+    let mut line = CommandLine::parse(expanded.iter().cloned())?;
     let as_written = line.clone();
     let rocm_path = line.options().last(Id::RocmPath).map(|opt| opt.path().to_owned());
     let install = discover(&Search {
@@ -47,13 +47,13 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         clang: persona.clang.as_deref(),
         system: Path::new("/"),
     })?;
-    if persona.apply(&mut line, &words, &install, env)? {
+    if persona.apply(&mut line, &args, &install, env)? {
         return Ok(ExitCode::SUCCESS);
     }
     args::link_binaries_after_hip(&mut line);
     args::include_precompiled_headers(&mut line)?;
     preprocessed::refuse_bundle_as_source(&line)?;
-    let hand_over = HandOver::new(&persona, &install, &line, (line == as_written).then_some(&words), env)?;
+    let hand_over = HandOver::new(&persona, &install, &line, (line == as_written).then_some(&args), env)?;
     let is_overridden = env.get("CCC_OVERRIDE_OPTIONS").map(|_| "CCC_OVERRIDE_OPTIONS is set".to_owned());
     let has_no_work = || {
         line.inputs().next().is_none()
@@ -83,7 +83,7 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     configuration::add_configuration(&mut line, &toolchain)?;
     is_plain = is_plain && plain::is_cacheable(&line, env);
     if !is_plain {
-        line.prepend(Line::implicit(hand_over::install_flags(&toolchain.install, &line, env))?);
+        line.prepend(CommandLine::implicit(hand_over::install_flags(&toolchain.install, &line, env))?);
     }
     args::keep_c_headers_last(&mut line);
     if let Some(reason) = args::reason_for_clang(&line, is_plain) {
@@ -158,7 +158,7 @@ pub fn run(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
             && env.get("TERM").is_some_and(|kind| kind != "dumb")
             && env.get("NO_COLOR").is_none(),
         seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0),
-        words: &expanded,
+        args: &expanded,
     })?;
     if let Some(reason) = plain::reason_not_cached(&plan).filter(|_| is_plain) {
         return hand_over.to_clang(reason);

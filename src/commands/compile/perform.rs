@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use super::machine::Machine;
 use super::{failure, print};
-use crate::args::{Id, Invocation, Language, Line};
+use crate::args::{CommandLine, Id, Invocation, Language};
 use crate::exec::cluster::Cluster;
 use crate::inputs::LinkInputs;
 use crate::job::{Place, Plan};
@@ -57,7 +57,7 @@ fn subject(invocation: &Invocation) -> &Path {
 }
 
 /// Says what planning found: warnings, and under `-v` its notes.
-pub fn report(line: &Line, warnings: &[String], notes: &[String]) {
+pub fn report(line: &CommandLine, warnings: &[String], notes: &[String]) {
     let options = line.options();
     // What `-###` prints is a script.
     let comment = if options.has(Id::PrintJobs) { "# " } else { "" };
@@ -69,11 +69,11 @@ pub fn report(line: &Line, warnings: &[String], notes: &[String]) {
     }
 }
 
-fn asked_jobs(line: &Line, env: &Env) -> Result<Option<usize>> {
+fn asked_jobs(line: &CommandLine, env: &Env) -> Result<Option<usize>> {
     let from_option = line
         .options()
         .last(Id::ParallelJobs)
-        .map(|opt| (opt.words[0].display().to_string(), opt.text().into_owned()));
+        .map(|opt| (opt.args[0].display().to_string(), opt.text().into_owned()));
     let asked =
         from_option.or_else(|| env.text("HIPDRV_JOBS").map(|value| (format!("HIPDRV_JOBS={value}"), value)));
     let Some((shown, value)) = asked.filter(|(_, value)| value != "jobserver") else { return Ok(None) };
@@ -81,7 +81,7 @@ fn asked_jobs(line: &Line, env: &Env) -> Result<Option<usize>> {
     count.map(Some).with_context(|| format!("'{shown}' is no number of jobs\n  help: give 1 or more"))
 }
 
-pub fn refuse_to_overwrite_inputs(plan: &Plan, line: &Line, link: &LinkInputs) -> Result<()> {
+pub fn refuse_to_overwrite_inputs(plan: &Plan, line: &CommandLine, link: &LinkInputs) -> Result<()> {
     let identity = |found: io::Result<Metadata>| {
         found
             .ok()

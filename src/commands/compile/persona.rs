@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::as_hipcc;
-use crate::args::Line;
+use crate::args::CommandLine;
 use crate::gpu::TargetId;
 use crate::sys::env::Env;
 use crate::sys::process::replace_with;
 use crate::toolchain::{HipVersion, Install, is_other_program};
 
-/// Counts the hipdrv processes above this one. A linker script may call the compiler, so a few are fine.
+/// Counts the hipdrv processes above this one. A linker's wrapper may call the compiler, so a few are fine.
 const DEPTH: &str = "HIPDRV_DEPTH";
 const MAX_DEPTH: u32 = 4;
-/// What a launcher is put in front of, alone or after a prefix such as `x86_64-linux-gnu-`.
+/// The programs that a launcher is put in front of, alone or after a prefix such as `x86_64-linux-gnu-`.
 const COMPILERS: [&str; 11] =
     ["clang", "clang++", "amdclang", "amdclang++", "hipcc", "hipdrv", "gcc", "g++", "cc", "c++", "nvcc"];
 
@@ -33,9 +33,9 @@ const CLANG_CXX: Persona = Persona { driver: "clang++", clang: None, rocm: None,
 
 impl Persona {
     /// Returns the arguments that remain. Call before any thread starts.
-    pub fn of(mut words: Vec<OsString>, env: &Env) -> Result<(Self, Vec<OsString>)> {
+    pub fn of(mut args: Vec<OsString>, env: &Env) -> Result<(Self, Vec<OsString>)> {
         refuse_endless_calls(env)?;
-        let own_name = if words.is_empty() { OsString::new() } else { words.remove(0) };
+        let own_name = if args.is_empty() { OsString::new() } else { args.remove(0) };
         let mut persona = match env.get("HIPDRV_AS") {
             Some(name) => Self::named(name).with_context(|| {
                 format!("HIPDRV_AS is '{}'\n  help: set it to hipcc, clang or clang++", name.display())
@@ -43,23 +43,23 @@ impl Persona {
             None => Self::named(&own_name).unwrap_or(CLANG_CXX),
         };
         let mut handed = None;
-        if let Some(compiler) = words.first().and_then(|word| compiler_named(word, env)) {
-            words.remove(0);
+        if let Some(compiler) = args.first().and_then(|arg| compiler_named(arg, env)) {
+            args.remove(0);
             let named = Self::named(compiler.as_os_str());
             handed = Some(compiler).filter(|path| is_other_program(path));
             persona = match (named, &handed) {
                 (Some(named), Some(hipcc)) if named.is_hipcc => Self { rocm: rocm_of(hipcc, env), ..named },
                 (Some(named), _) => Self { clang: handed.clone(), ..named },
-                (None, Some(other)) => return Err(replace_with(other, &words)),
+                (None, Some(other)) => return Err(replace_with(other, &args)),
                 (None, None) => persona,
             };
         }
         if persona.is_hipcc
             && let Some(real) = as_hipcc::for_another_platform(handed, env)?
         {
-            return Err(replace_with(&real, &words));
+            return Err(replace_with(&real, &args));
         }
-        Ok((persona, words))
+        Ok((persona, args))
     }
 
     pub fn named(program: &OsStr) -> Option<Self> {
@@ -72,8 +72,14 @@ impl Persona {
     }
 
     /// Gives the line this tool's defaults. Returns whether it only asked what is now answered.
-    pub fn apply(&self, line: &mut Line, words: &[OsString], install: &Install, env: &Env) -> Result<bool> {
-        if self.is_hipcc { as_hipcc::apply(line, words, install, env) } else { Ok(false) }
+    pub fn apply(
+        &self,
+        line: &mut CommandLine,
+        args: &[OsString],
+        install: &Install,
+        env: &Env,
+    ) -> Result<bool> {
+        if self.is_hipcc { as_hipcc::apply(line, args, install, env) } else { Ok(false) }
     }
 
     /// The GPUs to build for when the line names none. With none here either, clang's default holds.
@@ -102,12 +108,12 @@ fn name_without_version(program: &OsStr) -> Option<&str> {
 }
 
 /// The program that a launcher's first argument names, if it is a compiler and no input.
-fn compiler_named(word: &OsStr, env: &Env) -> Option<PathBuf> {
-    let name = name_without_version(word).filter(|name| !name.starts_with('-'))?;
+fn compiler_named(arg: &OsStr, env: &Env) -> Option<PathBuf> {
+    let name = name_without_version(arg).filter(|name| !name.starts_with('-'))?;
     COMPILERS.iter().find(|known| name.rsplit('-').next() == Some(known))?;
     // `hipdrv hipcc` needs no real hipcc.
-    let stands_alone = || (word == "hipcc").then(|| word.into());
-    which::which_in(word, env.get("PATH"), ".").ok().or_else(stands_alone)
+    let stands_alone = || (arg == "hipcc").then(|| arg.into());
+    which::which_in(arg, env.get("PATH"), ".").ok().or_else(stands_alone)
 }
 
 /// As in hipcc itself, its own place counts for less than the variables.

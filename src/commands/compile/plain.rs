@@ -4,15 +4,15 @@ use std::path::Path;
 
 use clap_lex::OsStrExt as _;
 
-use crate::args::{Id, Item, Language, Line, Opt, Route, Scope};
+use crate::args::{CommandLine, Id, Item, Language, Opt, Route, Scope};
 use crate::job::{Action, Plan};
 use crate::sys::env::Env;
 
-/// Where CMake and Meson try the compiler out. Such a compile is tiny, and never the same twice.
+/// The folders where CMake and Meson try the compiler out. Such a compile is tiny, and never the same twice.
 const PROBE_FOLDERS: [&str; 4] = ["CMakeScratch", "CMakeTmp", "CompilerId", "meson-private"];
 
 /// Whether the line is one `-c` of one such source, of which a plan says and makes just what clang does.
-pub fn is_cacheable(line: &Line, env: &Env) -> bool {
+pub fn is_cacheable(line: &CommandLine, env: &Env) -> bool {
     let (options, inputs) = (line.options(), line.inputs().collect::<Vec<_>>());
     let [source] = inputs[..] else { return false };
     let count = |ids: &[Id]| options.iter().filter(|opt| ids.contains(&opt.id)).count();
@@ -49,15 +49,15 @@ fn is_planned_exactly(opt: &Opt) -> bool {
 
 fn is_probe(source: &Path, env: &Env) -> bool {
     let path = env.current_folder().unwrap_or_default().join(source);
-    // Autoconf's.
+    // Autoconf names its probes so.
     source.file_stem().is_some_and(|stem| stem == "conftest")
         || path.iter().any(|name| PROBE_FOLDERS.iter().any(|start| name.starts_with(start)))
 }
 
-/// Why the plan's compile cannot be cached, if it cannot.
+/// Says why the plan's compile cannot be cached, if it cannot.
 pub fn reason_not_cached(plan: &Plan) -> Option<&'static str> {
     plan.jobs.iter().find_map(|job| match &job.action {
-        Action::Compile(compile) => Some(compile.reuse.as_ref().err()?.describe().1),
+        Action::Compile(compile) => Some(compile.cache_policy.as_ref().err()?.describe().1),
         _ => None,
     })
 }

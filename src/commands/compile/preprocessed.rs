@@ -11,19 +11,19 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
-use crate::args::{Id, Input, Language, Line, Phase, Sides};
+use crate::args::{CommandLine, Id, Input, Language, Phase, Sides};
 use crate::sys::disk;
 use crate::toolchain::Printed;
 
 const BUNDLE_START: &str = "// __CLANG_OFFLOAD_BUNDLE____START__ ";
 
-fn makes_gpu_code(line: &Line) -> bool {
+fn makes_gpu_code(line: &CommandLine) -> bool {
     let options = line.options();
     Phase::of(&options) >= Phase::Assembly && Sides::of(&options) != Sides::Host
 }
 
 /// Refuses a bundle of every side's text that is given as a HIP source. Each side would compile all of it.
-pub fn refuse_bundle_as_source(line: &Line) -> Result<()> {
+pub fn refuse_bundle_as_source(line: &CommandLine) -> Result<()> {
     let is_source = |input: &&Input| input.language() == Language::Hip && input.path.is_file();
     for input in line.inputs().filter(is_source).filter(|_| makes_gpu_code(line)) {
         let mut start = Vec::new();
@@ -38,7 +38,7 @@ pub fn refuse_bundle_as_source(line: &Line) -> Result<()> {
 }
 
 /// Refuses a preprocessed input from which clang, given `args`, would not get each GPU's text.
-pub fn refuse_to_lose_kernels(line: &Line, clang: &Path, args: &[OsString]) -> Result<()> {
+pub fn refuse_to_lose_kernels(line: &CommandLine, clang: &Path, args: &[OsString]) -> Result<()> {
     let inputs: Vec<_> =
         line.inputs().filter(|input| input.language() == Language::PreprocessedHip).collect();
     if inputs.is_empty() || !makes_gpu_code(line) || line.options().has(Id::PrintJobs) {
@@ -82,7 +82,7 @@ fn gpu_of(id: &str) -> Option<&str> {
 }
 
 /// Whether clang, given `args`, would answer `-E` with the host's text alone.
-pub fn hides_device_text(line: &Line, clang: &Path, args: &[OsString]) -> bool {
+pub fn hides_device_text(line: &CommandLine, clang: &Path, args: &[OsString]) -> bool {
     let options = line.options();
     Phase::of(&options) == Phase::Preprocess
         && Sides::of(&options) == Sides::Both

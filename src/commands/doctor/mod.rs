@@ -14,7 +14,7 @@ use clap_lex::OsStrExt as _;
 use serde::Serialize;
 
 use super::{json, table};
-use crate::args::{Id, Line};
+use crate::args::{CommandLine, Id};
 use crate::exec::cluster::Cluster;
 use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
@@ -97,7 +97,7 @@ pub fn run(mut args: Args, env: &Env) -> Result<ExitCode> {
 }
 
 fn examine(flags: &[OsString], env: &Env) -> Result<Findings> {
-    let line = Line::parse(flags.to_vec())?;
+    let line = CommandLine::parse(flags.to_vec())?;
     let rocm_path = line.options().last(Id::RocmPath).map(|opt| opt.path());
     let search = Search { env, driver: "clang++", rocm_path, clang: None, system: Path::new("/") };
     let toolchain = discover(&search).and_then(|install| Toolchain::open(install, &[], env));

@@ -8,7 +8,7 @@ use std::process::Command;
 use bstr::ByteSlice;
 use serde::Serialize;
 
-use crate::args::{Id, Line, Trait};
+use crate::args::{CommandLine, Id, Trait};
 use crate::sys::env::Env;
 use crate::sys::process::capture;
 use crate::toolchain::{HipVersion, Search, Toolchain};
@@ -94,7 +94,7 @@ fn tools(toolchain: &Toolchain, flags: &[OsString], env: &Env) -> Vec<Tool> {
     }
     let gcc = selected_gcc(&install.clang, flags);
     tools.push(tool("GCC", gcc.as_ref().and_then(|gcc| Some(gcc.file_name()?.to_str()?.to_owned())), gcc));
-    let line = Line::parse(flags.to_vec()).unwrap_or_default();
+    let line = CommandLine::parse(flags.to_vec()).unwrap_or_default();
     let named = line.options().last(Id::DeviceLibPath).map(|opt| opt.path());
     tools.push(tool(
         "device libraries",

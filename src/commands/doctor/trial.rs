@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use super::faults::recognise;
 use super::survey::Survey;
 use super::{Check, POINTER, Problem};
-use crate::args::{Id, Line};
+use crate::args::{CommandLine, Id};
 use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
@@ -32,7 +32,7 @@ pub fn check(env: &Env, clang_major: u32, survey: &Survey, flags: &[OsString]) -
     fs::write(&source, include_str!("trial.hip"))?;
 
     let mut flags = flags.to_vec();
-    if !Line::parse(flags.clone())?.options().has(Id::OffloadArch) {
+    if !CommandLine::parse(flags.clone())?.options().has(Id::OffloadArch) {
         flags.extend(survey.gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu)));
     }
     let build = |phase: &[&str]| {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::summary::Figures;
 use super::text::{count, short_path};
-use crate::job::Kind;
+use crate::job::JobKind;
 use crate::trace::{Cause, CauseKind, Record};
 
 #[derive(Serialize)]
@@ -52,7 +52,7 @@ pub fn fallbacks(records: &[Record]) -> Vec<ExplainedCause<'_>> {
 fn explain<'a>(groups: BTreeMap<&'a Cause, Vec<&Record>>, records: &[Record]) -> Vec<ExplainedCause<'a>> {
     let was_compiled = |record: &&Record| {
         let was_spared = matches!(&*record.served, "hit" | "shared-hit" | "remote-hit" | "bypassed");
-        record.kind == Kind::Compile && record.purpose.is_none() && !was_spared
+        record.kind == JobKind::Compile && record.purpose.is_none() && !was_spared
     };
     let compiles = records.iter().filter(was_compiled).count();
     let explained = groups.into_iter().map(|(cause, own)| {

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::iter;
 
 use super::summary::duration;
-use crate::job::Kind;
+use crate::job::JobKind;
 use crate::trace::Record;
 
 /// A set of jobs that a later one may have had to wait for.
@@ -23,8 +23,11 @@ type Chain = (u64, usize);
 
 /// Returns the indices of the records on the path, in order.
 pub fn find(records: &[Record]) -> Vec<usize> {
-    let compiling: HashSet<usize> =
-        records.iter().filter(|record| record.kind == Kind::Compile).map(|record| record.process).collect();
+    let compiling: HashSet<usize> = records
+        .iter()
+        .filter(|record| record.kind == JobKind::Compile)
+        .map(|record| record.process)
+        .collect();
     let mut by_end: Vec<usize> = (0..records.len()).collect();
     by_end.sort_by_key(|&index| (records[index].end, records[index].start, records[index].number));
 

@@ -10,7 +10,7 @@ use super::causes::ExplainedCause;
 use super::summary::{Summary, duration, seconds};
 use super::text::{self, Cell, FALLBACKS, MISSES, Table, job_name, short_path};
 use super::timeline::slots;
-use crate::job::Kind;
+use crate::job::JobKind;
 use crate::trace::Record;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
@@ -138,7 +138,7 @@ fn colour(record: &Record) -> &'static str {
         _ if record.purpose.is_some() => "added",
         "hit" | "shared-hit" | "remote-hit" | "stopped-early" | "twin" => "cached",
         "remote" => "remote",
-        _ if record.kind != Kind::Compile => "link",
+        _ if record.kind != JobKind::Compile => "link",
         _ if record.side == "host" => "host",
         _ => "gpu",
     }

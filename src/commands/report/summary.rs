@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::causes::{self, ExplainedCause};
 use super::critical_path;
-use crate::job::Kind;
+use crate::job::JobKind;
 use crate::trace::Record;
 
 #[derive(Serialize)]
@@ -37,7 +37,7 @@ pub struct CriticalJob<'a> {
     pub index: usize,
     pub source: &'a str,
     pub side: &'a str,
-    pub kind: Kind,
+    pub kind: JobKind,
     pub purpose: Option<&'a str>,
     pub seconds: f64,
     pub cpu_seconds: f64,

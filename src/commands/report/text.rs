@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use super::causes::ExplainedCause;
 use super::summary::{CriticalJob, Group, Summary};
 use crate::commands::table::{self, printable};
-use crate::job::Kind;
+use crate::job::JobKind;
 
 /// Less than this prints as 0.00 s.
 const NOTICEABLE_SECONDS: f64 = 0.005;
@@ -64,13 +64,13 @@ pub fn short_path(path: &str) -> &str {
     within.filter(|within| !within.is_empty()).unwrap_or(path)
 }
 
-pub fn job_name(kind: Kind, purpose: Option<&str>) -> &str {
+pub fn job_name(kind: JobKind, purpose: Option<&str>) -> &str {
     purpose.unwrap_or(match kind {
-        Kind::Compile => "compile",
-        Kind::DeviceLink => "device-link",
-        Kind::HostLink => "host-link",
-        Kind::Tool => "tool",
-        Kind::Step => "step",
+        JobKind::Compile => "compile",
+        JobKind::DeviceLink => "device-link",
+        JobKind::HostLink => "host-link",
+        JobKind::Tool => "tool",
+        JobKind::Step => "step",
     })
 }
 

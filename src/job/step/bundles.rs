@@ -35,19 +35,20 @@ pub struct Create {
     #[arg(long)]
     pub object: bool,
     /// GPU=FILE, or ID=FILE with an entry's whole id. If only GPUs are named, an empty host entry is added
-    #[arg(value_name = "ENTRY", required = true, value_parser = OsStringValueParser::new().try_map(Source::parse))]
-    pub sources: Vec<Source>,
+    #[arg(value_name = "ENTRY", required = true)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(BundleEntry::parse))]
+    pub sources: Vec<BundleEntry>,
 }
 
 /// One entry as the command line names it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Source {
+pub struct BundleEntry {
     pub id: String,
     pub named_by_gpu: bool,
     pub file: Arg,
 }
 
-impl Source {
+impl BundleEntry {
     pub fn new(id: String, file: impl Into<Arg>) -> Self {
         Self { id, named_by_gpu: false, file: file.into() }
     }
@@ -79,11 +80,11 @@ impl Source {
 
 impl Create {
     /// A plain fat binary.
-    pub fn new(output: Arg, sources: Vec<Source>) -> Self {
+    pub fn new(output: Arg, sources: Vec<BundleEntry>) -> Self {
         Self { output, align: PAGE, compress: None, compress_version: 2, text: None, object: false, sources }
     }
 
-    pub(super) fn words(&self) -> Vec<Arg> {
+    pub(super) fn args(&self) -> Vec<Arg> {
         let mut options: Vec<String> = self.text.iter().map(|comment| format!("--text={comment}")).collect();
         options.extend(self.object.then(|| "--object".into()));
         options.extend((self.align != PAGE).then(|| format!("--align={}", self.align)));
@@ -114,18 +115,18 @@ pub struct Package {
 }
 
 impl Package {
-    pub(super) fn words(&self) -> Vec<Arg> {
-        let mut words = args![format!("--format={}", self.format)];
+    pub(super) fn args(&self) -> Vec<Arg> {
+        let mut args = args![format!("--format={}", self.format)];
         for (((gpu, triple), features), code) in
             self.gpu.iter().zip(&self.triple).zip(&self.features).zip(&self.code)
         {
-            words.extend(args![
+            args.extend(args![
                 format!("--gpu={gpu}"),
                 format!("--triple={triple}"),
                 format!("--features={features}")
             ]);
-            words.push(code.clone());
+            args.push(code.clone());
         }
-        words
+        args
     }
 }

@@ -5,9 +5,9 @@ mod bundles;
 mod rdc;
 mod text;
 
-pub use bundles::{Create, Package, Source};
-pub use rdc::{Gather, Link, Object, Operand};
-pub use text::{Database, Depfile, Preprocessed};
+pub use bundles::{BundleEntry, Create, Package};
+pub use rdc::{Gather, LinkOperand, Object, RdcLink};
+pub use text::{Database, JoinDepfiles, JoinPreprocessed};
 
 use super::{Arg, args};
 use crate::formats::elf::unit_id;
@@ -51,10 +51,10 @@ pub enum Step {
     },
     /// Write the host's preprocessed text, and after it digests of the GPUs' texts
     #[command(hide = true)]
-    Preprocessed(Preprocessed),
+    Preprocessed(JoinPreprocessed),
     /// Join the depfiles of a source's jobs
     #[command(hide = true)]
-    Depfile(Depfile),
+    Depfile(JoinDepfiles),
     /// Write the compilation database entries of -MJ
     #[command(hide = true)]
     Database(Database),
@@ -78,14 +78,14 @@ impl Step {
         match self {
             Self::Create(Create { output, .. })
             | Self::Package(Package { output, .. })
-            | Self::Preprocessed(Preprocessed { output, .. })
+            | Self::Preprocessed(JoinPreprocessed { output, .. })
             | Self::Placeholder { output }
             | Self::Layout { output }
             | Self::Embed { output, .. }
-            | Self::Gather(Gather { link: Link { output, .. }, .. })
-            | Self::Object(Object { link: Link { output, .. }, .. })
+            | Self::Gather(Gather { link: RdcLink { output, .. }, .. })
+            | Self::Object(Object { link: RdcLink { output, .. }, .. })
             | Self::Host { output, .. }
-            | Self::Depfile(Depfile { output, .. })
+            | Self::Depfile(JoinDepfiles { output, .. })
             | Self::Database(Database { output, .. })
             | Self::Copy { output, .. } => output,
         }
@@ -102,27 +102,27 @@ impl Step {
         )
     }
 
-    /// What follows `hipdrv bundle`.
-    pub fn words(&self) -> Vec<Arg> {
-        let (name, words) = match self {
-            Self::Create(create) => ("create", create.words()),
+    /// Returns the arguments that follow `hipdrv bundle`.
+    pub fn args(&self) -> Vec<Arg> {
+        let (name, args) = match self {
+            Self::Create(create) => ("create", create.args()),
             Self::Placeholder { .. } => ("placeholder", Vec::new()),
             Self::Embed { unit, host_object, fat_binary, .. } => {
                 let unit = unit.iter().map(|id| format!("--unit={id}").into());
                 ("embed", unit.chain([host_object.clone(), fat_binary.clone()]).collect())
             }
             Self::Layout { .. } => ("layout", Vec::new()),
-            Self::Package(package) => ("package", package.words()),
-            Self::Gather(gather) => ("gather", gather.words()),
-            Self::Object(object) => ("object", object.words()),
+            Self::Package(package) => ("package", package.args()),
+            Self::Gather(gather) => ("gather", gather.args()),
+            Self::Object(object) => ("object", object.args()),
             Self::Host { file, .. } => ("host", vec![file.clone()]),
-            Self::Preprocessed(Preprocessed { host, device, .. }) => {
+            Self::Preprocessed(JoinPreprocessed { host, device, .. }) => {
                 ("preprocessed", std::iter::once(host).chain(device).cloned().collect())
             }
-            Self::Depfile(depfile) => ("depfile", depfile.words()),
-            Self::Database(database) => ("database", database.words()),
+            Self::Depfile(depfile) => ("depfile", depfile.args()),
+            Self::Database(database) => ("database", database.args()),
             Self::Copy { file, .. } => ("copy", vec![file.clone()]),
         };
-        [args![name, self.output().clone().with_prefix("--output=")], words].concat()
+        [args![name, self.output().clone().with_prefix("--output=")], args].concat()
     }
 }

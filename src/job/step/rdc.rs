@@ -11,19 +11,19 @@ use crate::job::{Arg, args};
 use crate::text::concat_os;
 
 #[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
-pub struct Link {
+pub struct RdcLink {
     #[arg(short, long)]
     pub output: Arg,
     /// A symbol that the link needs
     #[arg(long)]
     pub root: Vec<OsString>,
     /// file=PATH, whole=PATH (under --whole-archive) or code=PATH (one GPU's bitcode)
-    #[arg(value_name = "INPUT", value_parser = OsStringValueParser::new().try_map(Operand::parse))]
-    pub operands: Vec<Operand>,
+    #[arg(value_name = "INPUT", value_parser = OsStringValueParser::new().try_map(LinkOperand::parse))]
+    pub operands: Vec<LinkOperand>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Operand {
+pub enum LinkOperand {
     File(Arg),
     /// An archive under `--whole-archive`.
     Whole(Arg),
@@ -31,9 +31,9 @@ pub enum Operand {
     Code(Arg),
 }
 
-impl Operand {
-    fn parse(word: OsString) -> Result<Self> {
-        match word.split_once("=") {
+impl LinkOperand {
+    fn parse(arg: OsString) -> Result<Self> {
+        match arg.split_once("=") {
             Some((kind, path)) if kind == "file" => Ok(Self::File(path.into())),
             Some((kind, path)) if kind == "whole" => Ok(Self::Whole(path.into())),
             Some((kind, path)) if kind == "code" => Ok(Self::Code(path.into())),
@@ -42,12 +42,12 @@ impl Operand {
     }
 }
 
-impl Link {
-    fn words(&self) -> Vec<Arg> {
+impl RdcLink {
+    fn args(&self) -> Vec<Arg> {
         let operands = self.operands.iter().cloned().map(|operand| match operand {
-            Operand::File(file) => file.with_prefix("file="),
-            Operand::Whole(file) => file.with_prefix("whole="),
-            Operand::Code(file) => file.with_prefix("code="),
+            LinkOperand::File(file) => file.with_prefix("file="),
+            LinkOperand::Whole(file) => file.with_prefix("whole="),
+            LinkOperand::Code(file) => file.with_prefix("code="),
         });
         self.root.iter().map(|root| concat_os!("--root=", root).into()).chain(operands).collect()
     }
@@ -58,12 +58,12 @@ pub struct Gather {
     #[arg(long, value_parser = TargetId::parse)]
     pub gpu: TargetId,
     #[command(flatten)]
-    pub link: Link,
+    pub link: RdcLink,
 }
 
 impl Gather {
-    pub(super) fn words(&self) -> Vec<Arg> {
-        [args![format!("--gpu={}", self.gpu)], self.link.words()].concat()
+    pub(super) fn args(&self) -> Vec<Arg> {
+        [args![format!("--gpu={}", self.gpu)], self.link.args()].concat()
     }
 }
 
@@ -79,15 +79,15 @@ pub struct Object {
     #[arg(long)]
     pub unit: Vec<String>,
     #[command(flatten)]
-    pub link: Link,
+    pub link: RdcLink,
 }
 
 impl Object {
-    pub(super) fn words(&self) -> Vec<Arg> {
-        let mut words =
+    pub(super) fn args(&self) -> Vec<Arg> {
+        let mut args =
             args![format!("--host={}", self.host), self.fat_binary.clone().with_prefix("--fat-binary=")];
-        words.extend(self.gpu.iter().map(|gpu| format!("--gpu={gpu}").into()));
-        words.extend(self.unit.iter().map(|id| format!("--unit={id}").into()));
-        [words, self.link.words()].concat()
+        args.extend(self.gpu.iter().map(|gpu| format!("--gpu={gpu}").into()));
+        args.extend(self.unit.iter().map(|id| format!("--unit={id}").into()));
+        [args, self.link.args()].concat()
     }
 }

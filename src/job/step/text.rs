@@ -7,7 +7,7 @@ use crate::job::{Arg, args};
 use crate::text::concat_os;
 
 #[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
-pub struct Depfile {
+pub struct JoinDepfiles {
     #[arg(short, long)]
     pub output: Arg,
     /// Quoted for make
@@ -24,13 +24,13 @@ pub struct Depfile {
     pub parts: Vec<Arg>,
 }
 
-impl Depfile {
-    pub(super) fn words(&self) -> Vec<Arg> {
-        let mut words = args![concat_os!("--target=", self.target)];
-        words.extend(self.phony.then(|| "--phony".into()));
-        words.extend(self.spaced.then(|| "--spaced".into()));
-        words.extend(self.source.iter().map(|source| concat_os!("--source=", source).into()));
-        [words, self.parts.clone()].concat()
+impl JoinDepfiles {
+    pub(super) fn args(&self) -> Vec<Arg> {
+        let mut args = args![concat_os!("--target=", self.target)];
+        args.extend(self.phony.then(|| "--phony".into()));
+        args.extend(self.spaced.then(|| "--spaced".into()));
+        args.extend(self.source.iter().map(|source| concat_os!("--source=", source).into()));
+        [args, self.parts.clone()].concat()
     }
 }
 
@@ -49,19 +49,19 @@ pub struct Database {
 }
 
 impl Database {
-    pub(super) fn words(&self) -> Vec<Arg> {
-        let mut words = args![concat_os!("--directory=", self.directory)];
+    pub(super) fn args(&self) -> Vec<Arg> {
+        let mut args = args![concat_os!("--directory=", self.directory)];
         for (file, result) in self.file.iter().zip(&self.result) {
-            words.extend(args![concat_os!("--file=", file), concat_os!("--result=", result)]);
+            args.extend(args![concat_os!("--file=", file), concat_os!("--result=", result)]);
         }
-        words.push("--".into());
-        words.extend(self.arguments.iter().map(Arg::from));
-        words
+        args.push("--".into());
+        args.extend(self.arguments.iter().map(Arg::from));
+        args
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
-pub struct Preprocessed {
+pub struct JoinPreprocessed {
     #[arg(short, long)]
     pub output: Arg,
     pub host: Arg,

@@ -43,8 +43,9 @@ impl PchSelector<'_> {
     fn confirmation_key(&self, preamble: &Preamble, info: &PreambleInfo, texts: &[Vec<u8>]) -> ActionKey {
         let headers: Vec<_> =
             preamble.entered.iter().skip(1).map(|entered| entered.path.as_os_str()).collect();
-        let (reuse, flags) = (self.clang.reuse, &self.clang.compile.flags);
-        let folders = (reuse.location.current_folder.as_os_str(), folder_of(&reuse.source).as_os_str());
+        let (cache_policy, flags) = (self.clang.cache_policy, &self.clang.compile.flags);
+        let folders =
+            (cache_policy.location.current_folder.as_os_str(), folder_of(&cache_policy.source).as_os_str());
         ActionKey::new(Kind::Prefix, &("confirmation", info.key, flags, folders, headers, texts))
     }
 

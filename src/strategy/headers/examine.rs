@@ -208,7 +208,7 @@ impl PchSelector<'_> {
         snapshot: &Snapshot,
         listed: Vec<BString>,
     ) -> Result<PreambleInfo, Reason> {
-        let (macros, current) = (&self.setting.macros, &self.clang.reuse.location.current_folder);
+        let (macros, current) = (&self.setting.macros, &self.clang.cache_policy.location.current_folder);
         let (of_clang, lines): (Vec<Line>, Vec<Line>) =
             preprocessed::lines(output).partition(Line::is_clangs_own);
         let end = lines.iter().position(|line| line.text.trim_ascii() == END_MARK.as_bytes());

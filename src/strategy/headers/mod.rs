@@ -61,8 +61,8 @@ impl<'a> PchSelector<'a> {
     /// Finds and counts the source's preambles. Call it before the compile waits for a slot, so that jobs
     /// that start together know of each other. `compiler` identifies clang and its environment.
     pub fn new(clang: &Clang<'a>, cache: &'a Cache, compiler: &impl Serialize) -> Result<Self, Reason> {
-        let (reuse, build) = (clang.reuse, clang.run.build);
-        let setting = reuse.headers.as_ref().map_err(|why| Reason::Off(why.to_string()))?;
+        let (cache_policy, build) = (clang.cache_policy, clang.run.build);
+        let setting = cache_policy.headers.as_ref().map_err(|why| Reason::Off(why.to_string()))?;
         if setting.warns_of_unused_macros {
             return Err(Reason::WarnsOfUnusedMacros);
         }
@@ -83,13 +83,14 @@ impl<'a> PchSelector<'a> {
             has_wrapper: setting.has_wrapper,
             keeps_spellings: build.toolchain.facts.major >= FIRST_TO_KEEP_SPELLINGS,
         };
-        let preambles = preamble::find_all(&reuse.source, &start, &tree);
+        let preambles = preamble::find_all(&cache_policy.source, &start, &tree);
         if preambles.is_empty() {
             return Err(Reason::NoPreamble);
         }
         let family = digest_of(&(compiler, &setting.shared_flags));
         let selector = Self { clang: clang.clone(), cache, setting, family, preambles };
-        let source = short_digest(&reuse.location.current_folder.join(&reuse.source).as_os_str());
+        let source =
+            short_digest(&cache_policy.location.current_folder.join(&cache_policy.source).as_os_str());
         selector.update_stats(|stats| {
             for preamble in &selector.preambles {
                 stats.add(source, &selector.usage(preamble));
@@ -99,10 +100,10 @@ impl<'a> PchSelector<'a> {
     }
 
     fn usage(&self, preamble: &Preamble) -> Usage {
-        let reuse = self.clang.reuse;
-        let folder = preamble
-            .needs_folder
-            .then(|| (reuse.location.current_folder.as_os_str(), folder_of(&reuse.source).as_os_str()));
+        let cache_policy = self.clang.cache_policy;
+        let folder = preamble.needs_folder.then(|| {
+            (cache_policy.location.current_folder.as_os_str(), folder_of(&cache_policy.source).as_os_str())
+        });
         Usage {
             id: short_digest(&(&preamble.text, folder)),
             fingerprint: short_digest(&preamble.fingerprint),

@@ -50,8 +50,8 @@ impl PchSelector<'_> {
             examined,
             precompiled,
             file,
-            source: clang.reuse.source.clone(),
-            current_folder: clang.reuse.location.current_folder.clone(),
+            source: clang.cache_policy.source.clone(),
+            current_folder: clang.cache_policy.location.current_folder.clone(),
             target: Target { is_host: clang.task.job.side == Side::Host, is_relocatable },
             maps_paths: clang
                 .compile

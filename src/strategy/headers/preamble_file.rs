@@ -30,7 +30,7 @@ pub struct PreambleFile {
 impl PreambleFile {
     pub fn new(selector: &PchSelector, preamble: &Preamble, name: &str, text: &[u8]) -> Result<Self> {
         let (clang, store) = (&selector.clang, &selector.cache.local);
-        let folder = if preamble.needs_folder { folder_of(&clang.reuse.source) } else { &store.root };
+        let folder = if preamble.needs_folder { folder_of(&clang.cache_policy.source) } else { &store.root };
         let file = clang.run.new_file("h");
         fs::write(&file, text)?;
         Ok(Self { name: concat_os!(folder, "/", name).into(), file, text: text.to_vec() })

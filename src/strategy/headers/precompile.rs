@@ -110,7 +110,7 @@ impl PchSelector<'_> {
             Some(text) => concat_os!("-D", text),
             None => concat_os!("-U", name),
         });
-        let flags = self.clang.reuse.flags_without_macros.iter().cloned().chain(set).map(Arg::from);
+        let flags = self.clang.cache_policy.flags_without_macros.iter().cloned().chain(set).map(Arg::from);
         flags.chain(for_front_end(args!["-fno-validate-pch", "-include-pch", file])).collect()
     }
 
@@ -147,14 +147,14 @@ impl PchSelector<'_> {
         source.take_out_of(&mut reads);
 
         let mut made = Precompiled {
-            preamble_path: absolute(&clang.reuse.location.current_folder, &source.name),
+            preamble_path: absolute(&clang.cache_policy.location.current_folder, &source.name),
             ..Precompiled::default()
         };
         let flags = self.flags_to_use(info, &file);
         // With a filter that matches nothing, clang loads every declaration and prints only their names.
         let list_all = args!["-dump-deserialized-decls", "-ast-dump", "-ast-dump-filter", "hipdrv nothing"];
-        let reuse = prove(&probe, flags.clone(), &reused_object, args!["-emit-obj"]);
-        let [reused, listed] = run.all([reuse, prove(&probe, flags, &unused, list_all)]).await?;
+        let cache_policy = prove(&probe, flags.clone(), &reused_object, args!["-emit-obj"]);
+        let [reused, listed] = run.all([cache_policy, prove(&probe, flags, &unused, list_all)]).await?;
         made.lambda_scopes = lambda_scopes(&fs::read(&listed.stdout)?);
         if !info.pushed.is_empty() {
             let (pops, output) = (followed_by(PROBE_NAME, &pop_probes(&info.pushed))?, run.new_file("i"));

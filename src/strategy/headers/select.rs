@@ -192,7 +192,7 @@ impl PchSelector<'_> {
 
     fn examination_key(&self, preamble: &Preamble) -> ActionKey {
         let clang = &self.clang;
-        let folder = clang.reuse.location.current_folder.as_os_str();
+        let folder = clang.cache_policy.location.current_folder.as_os_str();
         let line = (&clang.compile.flags, clang.lists_system_headers(), folder);
         let preamble = (&preamble.text, self.usage(preamble).id, preamble.fingerprint);
         ActionKey::new(Kind::Prefix, &(self.family, line, preamble))

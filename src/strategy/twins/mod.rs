@@ -206,8 +206,8 @@ pub async fn link(run: &Run<'_>, cache: &Cache) -> Result<bool> {
 
 impl Unit<'_> {
     pub fn has_twins(&self) -> bool {
-        let reuse = self.clang.reuse;
-        let can_tell = reuse.follows_from_tokens && reuse.follows_from_ir;
+        let cache_policy = self.clang.cache_policy;
+        let can_tell = cache_policy.preprocessed_is_complete && cache_policy.follows_from_ir;
         can_tell
             && !twins_of(self.clang.run.tasks, &self.clang.task).is_empty()
             && self.trusts(Shortcut::Twin)

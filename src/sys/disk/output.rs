@@ -85,7 +85,7 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut Sink) -> io::Result<()>) -> 
     result
 }
 
-/// The same with no supervisor to start: the file has no name to clean up until it is whole.
+/// Replaces a file with no supervisor to start, since the new one has no name until it is whole.
 pub fn replace_unsupervised(
     path: &Path,
     mode: u32,

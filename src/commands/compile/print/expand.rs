@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
-use crate::job::{Job, Kind};
+use crate::job::{Job, JobKind};
 use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
 use crate::text::os;
 use crate::toolchain::{Install, Printed};
 
-/// None for a job that is no compile by clang.
+/// Asks clang's driver which commands it would run for a job, if that job is a compile.
 pub fn front_end_commands(
     job: &Job,
     paths: &[PathBuf],
@@ -22,7 +22,7 @@ pub fn front_end_commands(
     env: &Env,
 ) -> Result<Option<Vec<Vec<OsString>>>> {
     let command = job.command("hipdrv".as_ref());
-    if command.program != install.clang || job.kind() == Kind::HostLink {
+    if command.program != install.clang || job.kind() == JobKind::HostLink {
         return Ok(None);
     }
     // Clang refuses inputs that are not there, so empty files stand in for those of earlier jobs.
@@ -38,11 +38,11 @@ pub fn front_end_commands(
     let refusal = printed.refusal();
     ensure!(refusal.is_none(), "clang refuses {job}:\n{}", refusal.unwrap_or_default().as_bstr());
 
-    let real = |word: &OsString| {
-        let restore = |word: Vec<u8>, at: usize| {
-            word.replace(stand_ins[at].as_os_str().as_bytes(), paths[at].as_os_str().as_bytes())
+    let real = |arg: &OsString| {
+        let restore = |arg: Vec<u8>, at: usize| {
+            arg.replace(stand_ins[at].as_os_str().as_bytes(), paths[at].as_os_str().as_bytes())
         };
-        os(&job.inputs.iter().map(|input| input.0).fold(word.as_bytes().to_vec(), restore))
+        os(&job.inputs.iter().map(|input| input.0).fold(arg.as_bytes().to_vec(), restore))
     };
-    Ok(Some(printed.commands.iter().map(|words| words.iter().map(real).collect()).collect()))
+    Ok(Some(printed.commands.iter().map(|args| args.iter().map(real).collect()).collect()))
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use crate::args::{Id, Line};
+use crate::args::{CommandLine, Id};
 use crate::job::{FileId, Job, Place, Plan};
 use crate::run::say;
 use crate::sys::env::Env;
@@ -19,24 +19,24 @@ use crate::toolchain::Install;
 use stable::Roles;
 
 #[derive(Default, PartialEq, Eq)]
-pub struct Form {
+pub struct PrintForm {
     json: bool,
     stable: bool,
     cc1: bool,
 }
 
-impl Form {
-    pub fn asked(line: &Line, env: &Env) -> Result<Self> {
+impl PrintForm {
+    pub fn asked(line: &CommandLine, env: &Env) -> Result<Self> {
         let option = line.options().last(Id::PrintForm).map(|opt| opt.text().into_owned());
         let mut form = Self::default();
-        for word in option.or(env.text("HIPDRV_PRINT")).iter().flat_map(|list| list.split_terminator(',')) {
-            match word {
+        for arg in option.or(env.text("HIPDRV_PRINT")).iter().flat_map(|list| list.split_terminator(',')) {
+            match arg {
                 "json" => form.json = true,
                 "stable" => form.stable = true,
                 "cc1" => form.cc1 = true,
-                _ => bail!(
-                    "'{word}' is no form of -###\n  help: give any of json, stable and cc1, with commas"
-                ),
+                _ => {
+                    bail!("'{arg}' is no form of -###\n  help: give any of json, stable and cc1, with commas")
+                }
             }
         }
         Ok(form)
@@ -48,17 +48,23 @@ pub fn own_path() -> PathBuf {
     std::env::current_exe().unwrap_or("hipdrv".into())
 }
 
-/// A plan with its words and paths as they are to be shown.
-struct Listing<'a> {
+/// A plan with its arguments and paths as they are to be shown.
+struct PrintedPlan<'a> {
     plan: &'a Plan,
     scratch: PathBuf,
     paths: Vec<PathBuf>,
-    /// For each job.
+    /// The commands of each job.
     commands: Vec<Vec<Vec<OsString>>>,
 }
 
-pub fn plan(plan: &Plan, line: &Line, install: &Install, current_folder: &Path, env: &Env) -> Result<()> {
-    let form = Form::asked(line, env)?;
+pub fn plan(
+    plan: &Plan,
+    line: &CommandLine,
+    install: &Install,
+    current_folder: &Path,
+    env: &Env,
+) -> Result<()> {
+    let form = PrintForm::asked(line, env)?;
     let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
     let scratch = env.temporary_folder().join(format!("hipdrv-{random:016x}"));
     let path_of = |place: &Place| match place {
@@ -69,15 +75,15 @@ pub fn plan(plan: &Plan, line: &Line, install: &Install, current_folder: &Path, 
     };
     let paths: Vec<PathBuf> = plan.files.iter().map(path_of).collect();
     let roles = form.stable.then(|| Roles::new(install, &scratch, current_folder, line));
-    let shown = |word: OsString| roles.as_ref().map_or(word.clone(), |roles| roles.hide(&word));
+    let shown = |arg: OsString| roles.as_ref().map_or(arg.clone(), |roles| roles.hide(&arg));
     let hipdrv = if form.stable { "hipdrv".into() } else { own_path() };
 
     let commands_of = |job: &Job| {
         let expanded = if form.cc1 { expand::front_end_commands(job, &paths, install, env)? } else { None };
         let commands = expanded.unwrap_or_else(|| vec![job.command(&hipdrv).words(&paths)]);
-        Ok(commands.into_iter().map(|words| words.into_iter().map(shown).collect()).collect())
+        Ok(commands.into_iter().map(|args| args.into_iter().map(shown).collect()).collect())
     };
-    let listing = Listing {
+    let listing = PrintedPlan {
         plan,
         commands: plan.jobs.iter().map(commands_of).collect::<Result<_>>()?,
         paths: paths.iter().map(|path| shown(path.into()).into()).collect(),
@@ -91,7 +97,7 @@ pub fn plan(plan: &Plan, line: &Line, install: &Install, current_folder: &Path, 
     Ok(())
 }
 
-impl Listing<'_> {
+impl PrintedPlan<'_> {
     fn stdin_of(&self, job: &Job) -> Option<&PathBuf> {
         job.command(Path::new("")).stdin.map(|file| &self.paths[file.0])
     }
@@ -103,8 +109,8 @@ impl Listing<'_> {
 
     fn script(&self) -> Vec<u8> {
         let mut script = Vec::new();
-        let mut add = |words: &[OsString], redirection: Option<(&str, &PathBuf)>| {
-            script.extend(command_line(words));
+        let mut add = |args: &[OsString], redirection: Option<(&str, &PathBuf)>| {
+            script.extend(command_line(args));
             if let Some((sign, file)) = redirection {
                 script.extend([sign.as_bytes(), &command_line([file])].concat());
             }
@@ -113,7 +119,7 @@ impl Listing<'_> {
         add(&["mkdir".into(), "-m".into(), "700".into(), self.scratch.clone().into()], None);
         self.plan.stdin.iter().for_each(|file| add(&["cat".into()], Some((" >", &self.paths[file.0]))));
         for (job, commands) in self.plan.jobs.iter().zip(&self.commands) {
-            commands.iter().for_each(|words| add(words, self.stdin_of(job).map(|file| (" <", file))));
+            commands.iter().for_each(|args| add(args, self.stdin_of(job).map(|file| (" <", file))));
         }
         self.printed_files().for_each(|path| add(&["cat".into(), path.into()], None));
         add(&["rm".into(), "-r".into(), self.scratch.clone().into()], None);
@@ -121,8 +127,8 @@ impl Listing<'_> {
     }
 
     fn json(&self, shown: impl Fn(OsString) -> OsString) -> Value {
-        fn texts(words: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Vec<Value> {
-            words.into_iter().map(crate::commands::json::word).collect()
+        fn texts(args: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Vec<Value> {
+            args.into_iter().map(crate::commands::json::word).collect()
         }
         let jobs = &self.plan.jobs;
         let files = |files: &[FileId]| texts(files.iter().map(|file| &self.paths[file.0]));

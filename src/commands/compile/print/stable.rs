@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use clap_lex::OsStrExt as _;
 
-use crate::args::{Id, Line, Trait};
+use crate::args::{CommandLine, Id, Trait};
 use crate::text::{concat_os, os};
 use crate::toolchain::Install;
 
-/// What stands around a path inside a word, as in `-Wl,-rpath,A:B` or `-DDATA="A"`.
+/// What stands around a path inside an argument, as in `-Wl,-rpath,A:B` or `-DDATA="A"`.
 const SEPARATORS: &[u8] = b"=,:\"'";
 /// The options of clang and of the embed step whose value is a unit id.
 const UNIT_ID_OPTIONS: [&str; 2] = [Id::Cuid.name(), "--unit="];
@@ -22,7 +22,7 @@ pub struct Roles {
 }
 
 impl Roles {
-    pub fn new(install: &Install, scratch: &Path, current_folder: &Path, line: &Line) -> Self {
+    pub fn new(install: &Install, scratch: &Path, current_folder: &Path, line: &CommandLine) -> Self {
         let tools = |clang: &Path| clang.parent().map(Path::to_owned);
         let folders = [
             (Some(scratch.to_owned()), "<tmp>"),
@@ -39,19 +39,19 @@ impl Roles {
         Self { folders, hides_unit_id: !line.options().has(Id::Cuid) }
     }
 
-    pub fn hide(&self, word: &OsStr) -> OsString {
+    pub fn hide(&self, arg: &OsStr) -> OsString {
         if let Some(option) =
-            UNIT_ID_OPTIONS.iter().find(|option| self.hides_unit_id && word.starts_with(option))
+            UNIT_ID_OPTIONS.iter().find(|option| self.hides_unit_id && arg.starts_with(option))
         {
             return format!("{option}<id>").into();
         }
-        // A partial link's own name for its list of kernels, which ends the word.
-        if let Some((start, _)) = word.split_once("llvm_offload_entries_") {
+        // A partial link's own name for its list of kernels, which ends the argument.
+        if let Some((start, _)) = arg.split_once("llvm_offload_entries_") {
             return concat_os!(start, "llvm_offload_entries_<id>");
         }
-        let (word, mut at, mut hidden) = (word.as_bytes(), 0, Vec::new());
-        while at < word.len() {
-            let (length, text) = self.folder_at(word, at).unwrap_or((1, &word[at..=at]));
+        let (arg, mut at, mut hidden) = (arg.as_bytes(), 0, Vec::new());
+        while at < arg.len() {
+            let (length, text) = self.folder_at(arg, at).unwrap_or((1, &arg[at..=at]));
             hidden.extend(text);
             at += length;
         }
@@ -59,8 +59,8 @@ impl Roles {
     }
 
     /// The length and role of the folder that a path starts with, if one starts at `at`.
-    fn folder_at(&self, word: &[u8], at: usize) -> Option<(usize, &[u8])> {
-        let (before, rest) = word.split_at(at);
+    fn folder_at(&self, arg: &[u8], at: usize) -> Option<(usize, &[u8])> {
+        let (before, rest) = arg.split_at(at);
         let starts_path = before.last().is_none_or(|byte| SEPARATORS.contains(byte))
             || Trait::BeforeHeaderPath.matches(OsStr::from_bytes(before))
             || Trait::BeforeLibraryPath.matches(OsStr::from_bytes(before));
@@ -83,7 +83,7 @@ mod tests {
             folders: vec![("/usr/src".into(), "<cwd>"), ("/usr".into(), "<rocm>")],
             hides_unit_id: true,
         };
-        for (word, expected) in [
+        for (arg, expected) in [
             ("-I/usr/src/x", "-I<cwd>/x"),
             ("-ffile-prefix-map=/usr/src=.", "-ffile-prefix-map=<cwd>=."),
             ("-Wl,-rpath,/usr/lib:/usr/src", "-Wl,-rpath,<rocm>/lib:<cwd>"),
@@ -92,7 +92,7 @@ mod tests {
             ("-Isys/usr/include", "-Isys/usr/include"),
             ("/usrx", "/usrx"),
         ] {
-            assert_eq!(roles.hide(word.as_ref()), expected);
+            assert_eq!(roles.hide(arg.as_ref()), expected);
         }
     }
 }

@@ -29,8 +29,8 @@ pub struct Opt {
     /// The table's name for it, or its whole text if the table lacks it.
     pub name: Cow<'static, str>,
     pub value: OsString,
-    /// The arguments as written, less any `-Xarch_` before each word.
-    pub words: Vec<OsString>,
+    /// The arguments as written, less any `-Xarch_` before each argument.
+    pub args: Vec<OsString>,
     pub route: Route,
     pub effect: Effect,
     pub scope: Scope,
@@ -69,7 +69,7 @@ pub enum Item {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Line {
+pub struct CommandLine {
     pub items: Vec<Item>,
 }
 
@@ -140,12 +140,12 @@ impl Opt {
 
     /// Whether the option itself has a trait.
     pub fn is(&self, wanted: Trait) -> bool {
-        wanted.matches(&self.words[0])
+        wanted.matches(&self.args[0])
     }
 
     /// Whether the option passes on one with a trait, as `-Xclang` does.
     pub fn passes_on(&self, wanted: Trait) -> bool {
-        self.passed_on().iter().any(|(_, word)| wanted.matches(word))
+        self.passed_on().iter().any(|(_, arg)| wanted.matches(arg))
     }
 
     pub fn is_or_passes_on(&self, wanted: Trait) -> bool {
@@ -155,9 +155,7 @@ impl Opt {
     /// The arguments that the option gives to another tool.
     pub fn passed_on(&self) -> Vec<(Tool, &OsStr)> {
         match (self.effect, self.id) {
-            (Effect::Inner(tool), Id::Wp | Id::Wa) => {
-                self.value.split(",").map(|word| (tool, word)).collect()
-            }
+            (Effect::Inner(tool), Id::Wp | Id::Wa) => self.value.split(",").map(|arg| (tool, arg)).collect(),
             (Effect::Inner(tool), _) => vec![(tool, &self.value)],
             _ => Vec::new(),
         }
@@ -165,7 +163,7 @@ impl Opt {
 
     /// Whether it is written with the table's name for it, and not with an alias.
     pub fn has_usual_spelling(&self) -> bool {
-        self.words[0].starts_with(&self.name)
+        self.args[0].starts_with(&self.name)
     }
 
     pub fn is_prefix_map(&self) -> bool {
@@ -181,38 +179,38 @@ impl Opt {
             )
     }
 
-    /// The words that were on the line.
+    /// The arguments that were on the line.
     pub fn written(&self) -> Vec<OsString> {
         let side = match &self.scope {
-            Scope::All => return self.words.clone(),
+            Scope::All => return self.args.clone(),
             Scope::Host => "host",
             Scope::Device => "device",
             Scope::Named(name) => name,
         };
-        self.words.iter().flat_map(|word| [concat_os!(Id::Xarch.name(), side), word.clone()]).collect()
+        self.args.iter().flat_map(|arg| [concat_os!(Id::Xarch.name(), side), arg.clone()]).collect()
     }
 
-    /// The words for a call that is only for this option's side.
+    /// Returns the arguments for a call that is only for this option's side.
     pub fn unwrapped(&self) -> Vec<OsString> {
         // Clang 15 lacks the joined spellings.
         let is_split = self.id == Id::Mllvm || self.id == Id::Xclang;
         self.for_clang(if is_split {
             vec![(*self.name).into(), self.value.clone()]
         } else {
-            self.words.clone()
+            self.args.clone()
         })
     }
 
-    /// The words for one clang call, which is not to call a quiet option unused.
-    pub fn for_clang(&self, words: Vec<OsString>) -> Vec<OsString> {
+    /// Returns the arguments for one clang call, which is not to call a quiet option unused.
+    pub fn for_clang(&self, args: Vec<OsString>) -> Vec<OsString> {
         if !self.quiet {
-            return words;
+            return args;
         }
-        [vec![QUIET_START.into()], words, vec![QUIET_END.into()]].concat()
+        [vec![QUIET_START.into()], args, vec![QUIET_END.into()]].concat()
     }
 }
 
-impl Line {
+impl CommandLine {
     pub fn inputs(&self) -> impl DoubleEndedIterator<Item = &Input> {
         self.items.iter().filter_map(|item| if let Item::Input(input) = item { Some(input) } else { None })
     }
@@ -240,7 +238,7 @@ impl Line {
         })
     }
 
-    /// A plain link with its `-Xarch_` options applied, if it has any. Builds repeat their compile
+    /// Returns a plain link with its `-Xarch_` options applied, if it has any. Builds repeat their compile
     /// flags there, and clang refuses some that hipdrv takes.
     pub fn as_host_link(&self) -> Option<Self> {
         let options = self.options();
@@ -249,7 +247,7 @@ impl Line {
         let for_host = |item: &Item| match item {
             Item::Opt(opt) if opt.scope == Scope::Host => Some(Item::Opt(Opt {
                 scope: Scope::All,
-                words: Opt { quiet: false, ..opt.clone() }.unwrapped(),
+                args: Opt { quiet: false, ..opt.clone() }.unwrapped(),
                 quiet: true,
                 ..opt.clone()
             })),
@@ -263,23 +261,23 @@ impl Line {
 
     /// The line as clang should get it, whole.
     pub fn for_clang(&self) -> Vec<OsString> {
-        let mut words = Vec::new();
+        let mut args = Vec::new();
         let mut language = None;
         for item in &self.items {
             match item {
-                Item::Opt(opt) if opt.id == Id::Genco => words.push("--cuda-device-only".into()),
+                Item::Opt(opt) if opt.id == Id::Genco => args.push("--cuda-device-only".into()),
                 Item::Opt(opt) if opt.route == Route::Own || opt.id == Id::Language => {}
-                Item::Opt(opt) => words.extend(opt.for_clang(opt.written())),
+                Item::Opt(opt) => args.extend(opt.for_clang(opt.written())),
                 Item::Input(input) => {
                     if language != input.named_language.as_ref() {
                         language = input.named_language.as_ref();
-                        words.extend(["-x".into(), language.cloned().unwrap_or_else(|| "none".into())]);
+                        args.extend(["-x".into(), language.cloned().unwrap_or_else(|| "none".into())]);
                     }
-                    words.push(as_operand(&input.path).into());
+                    args.push(as_operand(&input.path).into());
                 }
             }
         }
-        merge_quiet(words)
+        merge_quiet(args)
     }
 }
 
@@ -308,7 +306,7 @@ impl<'a> Options<'a> {
         self.last(id).is_some()
     }
 
-    /// Which of two opposite options came last.
+    /// Says whether `on` came after `off`, if the line has either.
     pub fn choice(&self, on: Id, off: Id) -> Option<bool> {
         self.last_of(&[on, off]).map(|opt| opt.id == on)
     }
@@ -324,19 +322,19 @@ impl<'a> Options<'a> {
     }
 
     pub fn loads_plugin(&self) -> bool {
-        let loads = |(tool, word): &(Tool, &OsStr)| tool.effect_of(word) == Effect::Plugin;
+        let loads = |(tool, arg): &(Tool, &OsStr)| tool.effect_of(arg) == Effect::Plugin;
         self.iter().any(|opt| opt.effect == Effect::Plugin || opt.passed_on().iter().any(loads))
     }
 }
 
 /// Joins neighbouring stretches of quiet options into one.
-pub fn merge_quiet(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+pub fn merge_quiet(args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut merged: Vec<OsString> = Vec::new();
-    for word in words {
-        if word == QUIET_START && merged.last().is_some_and(|last| last == QUIET_END) {
+    for arg in args {
+        if arg == QUIET_START && merged.last().is_some_and(|last| last == QUIET_END) {
             merged.pop();
         } else {
-            merged.push(word);
+            merged.push(arg);
         }
     }
     merged
