@@ -82,7 +82,7 @@ impl Planner<'_> {
         );
         args.extend(self.colour(None).then(|| "-fcolor-diagnostics".into()));
         args.extend(args!["-o", linked]);
-        let command = Command { program: self.request.clang.clone(), args: args, stdin: None };
+        let command = Command { program: self.request.clang.clone(), args, stdin: None };
         self.add(Side::Host, None, Action::HostLink(command), vec![linked]);
         if linked != output && links_packages {
             self.seal_partial_link(linked, output)?;

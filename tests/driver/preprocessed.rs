@@ -1,6 +1,6 @@
 //! `-E` shows a change on any side, and its output never builds into an object without its kernels.
 
-use crate::support::{Project, Run, assert_contains, clang_major, section};
+use crate::support::{BARE, Project, Run, assert_contains, clang_major, section};
 
 const SOURCE: &str = r#"#include "prelude.h"
 #ifdef __gfx906__
@@ -64,5 +64,23 @@ fn compiled_again_it_keeps_its_kernels_or_is_refused() {
             let code = |name| section(&project.code_objects(name)["gfx906"], ".text");
             assert_eq!(code("again.o"), code("k.o"));
         }
+    }
+}
+
+#[test]
+#[ignore = "needs clang 21, 23"]
+fn ccache_in_front_sees_an_edit_to_one_gpus_header() {
+    for (mode, counter) in [("CCACHE_DIRECT", "direct"), ("CCACHE_NODIRECT", "preprocessed")] {
+        let mut project = project();
+        // Otherwise ccache would not trust headers that were written a moment ago.
+        project.set(mode, "1").set("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime");
+        let line = format!("{} {BARE} {GPUS} -c -x hip k.hip", env!("CARGO_BIN_EXE_hipdrv"));
+        let [first, edited, restored] = [1, 2, 1].map(|value| {
+            project.write("tuning.h", format!("#define VALUE {value}\n")).command("ccache", &line).ok();
+            project.code_objects("k.o")
+        });
+        assert!(first != edited && first == restored, "{mode}");
+        let stats = project.command("ccache", "--print-stats").ok().stdout;
+        assert_contains(&stats, &[&format!("{counter}_cache_hit\t1\n")]);
     }
 }
