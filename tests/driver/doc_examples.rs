@@ -1,9 +1,9 @@
 //! Runs the examples of README.md and docs/: the `$ command` lines of each `console` block.
 //!
 //! A page's blocks run in order in one scratch folder that holds `fixtures/`, each in a new shell.
-//! Where output follows a command, it must be what the command prints, with these allowances: figures,
-//! their units, absolute paths and spacing may differ; rows may come in another order, as jobs do; and
-//! `...` stands for the rest of a line, or alone for any number of lines.
+//! Where output follows a command, it must be what the command prints, with these allowances: times and
+//! sizes (figures with a unit), absolute paths and spacing may differ; rows may come in another order, as
+//! jobs do; and `...` stands for the rest of a line, or alone for any number of lines.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use crate::support::*;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
-const UNITS: [&str; 11] = ["ms", "s", "min", "B", "kB", "KB", "MB", "GB", "KiB", "MiB", "GiB"];
+const TIME_UNITS: [&str; 3] = ["ms", "s", "min"];
+const SIZE_UNITS: [&str; 8] = ["B", "kB", "KB", "MB", "GB", "KiB", "MiB", "GiB"];
 
 struct Example {
     command: String,
@@ -43,27 +44,41 @@ fn blocks(page: &str) -> Result<Vec<Vec<Example>>, String> {
 
 /// A line without what may differ from one run or machine to the next.
 fn outline(line: &str) -> String {
-    let mut outline = String::new();
-    for word in line.split_whitespace() {
-        let bare = word.trim_matches(['"', '\'', '(', ')', ',', ':', ';', '.']);
-        if UNITS.contains(&bare) && outline.ends_with('#') {
-            continue;
-        }
-        outline.push(' ');
-        let path = word.match_indices('/').next().map(|(at, _)| at);
-        let path = path.filter(|&at| at == 0 || word[..at].ends_with(['"', '\'', '(', '=', ':']));
-        for next in word[..path.unwrap_or(word.len())].chars() {
-            // The digits of a name such as gfx90a are no figure.
-            let is_in_name = outline.ends_with(|last: char| last.is_ascii_alphanumeric());
-            match next {
-                '0'..='9' | '.' | ',' if outline.ends_with('#') => {}
-                '0'..='9' if !is_in_name => outline.push('#'),
-                _ => outline.push(next),
+    let mut words = line.split_whitespace().peekable();
+    let mut outline = Vec::new();
+    while let Some(word) = words.next() {
+        match words.peek().and_then(|next| masked_measure(word, next)) {
+            Some(mask) => {
+                words.next();
+                outline.push(mask);
             }
+            None => outline.push(without_absolute_path(word).to_owned()),
         }
-        outline.extend(path.map(|_| '/'));
     }
-    outline
+    outline.join(" ")
+}
+
+/// What stands for two words that are a time or a size, such as `(3.5` and `s),`.
+fn masked_measure(figure: &str, unit: &str) -> Option<String> {
+    let (bare_figure, bare_unit) =
+        (figure.trim_start_matches('('), unit.trim_end_matches([')', ',', ':', ';', '.']));
+    bare_figure.replace(',', "").parse::<f64>().ok()?;
+    let mask = if TIME_UNITS.contains(&bare_unit) {
+        "<time>"
+    } else if SIZE_UNITS.contains(&bare_unit) {
+        "<size>"
+    } else {
+        return None;
+    };
+    Some(figure.replace(bare_figure, mask) + &unit[bare_unit.len()..])
+}
+
+/// Keeps the slash that the path starts with.
+fn without_absolute_path(word: &str) -> &str {
+    match word.find('/') {
+        Some(at) if at == 0 || word[..at].ends_with(['"', '\'', '(', '=', ':']) => &word[..=at],
+        _ => word,
+    }
 }
 
 fn difference(shown: &[String], printed: &str) -> Option<String> {
@@ -143,12 +158,14 @@ fn only_console_blocks_run_and_any_failure_is_seen() {
 }
 
 #[test]
-fn shown_output_may_differ_in_figures_and_paths_only() {
-    let printed = "GPU     TIME\n\ngfx90a  1,200.5 ms\nhost    3 s in '/tmp/a.o'\n";
+fn shown_output_may_differ_in_times_sizes_and_paths_only() {
+    let printed = "GPU     TIME\n\ngfx90a  1,200.5 ms\nhost    3 s in '/tmp/a.o' (2 KiB)\nhits 0\n";
     for (shown, agrees) in [
-        ("GPU TIME|host 41 ms in '/home/b.o'|gfx90a 2 s", true),
+        ("GPU TIME|host 41 ms in '/home/b.o' (1.5 MiB)|gfx90a 2 s|hits 0", true),
         ("GPU TIME|...", true),
-        ("GPU ...|gfx90a 2 s|host 1 s ...", true),
+        ("GPU ...|gfx90a 2 s|host 1 s ...|hits ...", true),
+        ("hits 3|...", false),
+        ("gfx90a 2 MiB|...", false),
         ("GPU TIME|gfx90a 2 s", false),
         ("gfx906 2 s|...", false),
         ("GPU SIZE|...", false),
