@@ -16,4 +16,4 @@ pub use outputs::differences;
 pub use project::Project;
 pub use run::{Outcome, Run, assert_contains, restore_signals};
 pub use sources::{BARE, KERNEL, PRELUDE, PRINTING_RUNTIME};
-pub use tools::{clang_major, hipdrv, llvm_tool, rocm_flags, write_script};
+pub use tools::{clang_major, hipdrv, llvm_tool, rocm_flags, seed_from, write_script};

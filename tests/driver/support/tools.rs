@@ -51,6 +51,11 @@ pub fn hipdrv() -> Command {
     command
 }
 
+/// The seed that a variable gives, or else the one that CI uses.
+pub fn seed_from(variable: &str) -> u64 {
+    std::env::var(variable).map_or(1, |seed| seed.parse().expect("a seed is a whole number"))
+}
+
 /// Writes an executable `sh` script.
 pub fn write_script(path: &Path, body: &str) {
     let draft = tempfile::NamedTempFile::new().unwrap();
