@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError, TryLockError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ};
@@ -215,35 +215,42 @@ fn is_ignored(signal: i32) -> bool {
 
 fn handle(signal: i32) {
     match signal {
-        SIGCONT => state().signal(Signal::CONT),
+        SIGCONT => state_for_handler().signal(Signal::CONT),
         SIGTSTP => {
             // Holding the state keeps a child from starting, and a claim from being taken, before the stop.
-            let mut state = state_after_stop_signal();
+            let mut state = state_for_handler();
             state.held.clear();
             state.signal(Signal::TSTP);
             let _ = emulate_default_handler(signal);
         }
         // The write fails, and is reported with its file's name.
         SIGXFSZ => {}
-        _ => die_by(signal),
+        _ => {
+            state_for_handler().accepts_children = false;
+            die_by(signal)
+        }
     }
 }
 
-/// The signal may have stopped a child before its `exec`, which [`spawn`] waits for with the state held.
-/// So children that stop are resumed until the state is had.
-fn state_after_stop_signal() -> MutexGuard<'static, State> {
+/// Ctrl-Z may stop a child before its `exec`, which [`spawn`] waits for with the state held. That can
+/// happen while any signal is being handled, so children that stop are resumed until the state is had.
+fn state_for_handler() -> MutexGuard<'static, State> {
     static RESUMES: Mutex<bool> = Mutex::new(false);
     let resumes = || RESUMES.lock().unwrap_or_else(PoisonError::into_inner);
-    if !matches!(STATE.try_lock(), Err(TryLockError::WouldBlock)) {
-        return state();
+    if let Ok(state) = STATE.try_lock() {
+        return state;
     }
     *resumes() = true;
     let _ = std::thread::Builder::new().spawn(move || {
-        while let Some(child) = next_stopped_child()
-            && let resumes = resumes()
-            && *resumes
-        {
-            let _ = kill_process(child, Signal::CONT);
+        loop {
+            let child = next_stopped_child();
+            let resumes = resumes();
+            match child {
+                _ if !*resumes => return,
+                Some(child) => _ = kill_process(child, Signal::CONT),
+                // The holder of the state may be about to start the first child.
+                None => std::thread::yield_now(),
+            }
         }
     });
     let state = state();
@@ -251,12 +258,12 @@ fn state_after_stop_signal() -> MutexGuard<'static, State> {
     state
 }
 
-/// Waits for a child to stop, and reaps none. Returns `None` if there is no child.
+/// Waits for a child to be stopped, and leaves that for others to see too. Returns `None` if there is no child.
 fn next_stopped_child() -> Option<Pid> {
     // SAFETY: `siginfo_t` is plain numbers, and `waitid` writes only to it.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        libc::waitid(libc::P_ALL, 0, &mut info, libc::WSTOPPED);
+        libc::waitid(libc::P_ALL, 0, &mut info, libc::WSTOPPED | libc::WNOWAIT);
         Pid::from_raw(info.si_pid())
     }
 }

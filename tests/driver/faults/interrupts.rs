@@ -142,6 +142,26 @@ fn ctrl_z_stops_the_children_and_fg_resumes_them() {
     stage.assert_leaves(&["k.o"]);
 }
 
+/// A stop that hits a child between its fork and its exec must not leave hipdrv waiting for that child.
+#[test]
+fn a_build_ends_under_a_hail_of_ctrl_z_and_fg() {
+    let stage = Stage::new();
+    stage.clang_does("compile");
+    for _ in 0..10 {
+        let running = Running::start(&mut stage.hipdrv(COMPILE));
+        for signal in [Signal::TSTP, Signal::CONT].repeat(100) {
+            running.signal_group(signal);
+            std::thread::sleep(std::time::Duration::from_micros(300));
+        }
+        // Hipdrv may act on the last stop only after the last SIGCONT.
+        wait_until("the build ends", || {
+            running.signal_group(Signal::CONT);
+            state_of(running.child.id()).is_none()
+        });
+        running.succeeds();
+    }
+}
+
 #[test]
 fn killing_a_stopped_build_ends_its_children() {
     let stage = Stage::new();
