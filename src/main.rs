@@ -5,6 +5,7 @@ mod cache;
 mod commands;
 mod deps;
 mod diagnostics;
+mod events;
 mod exec;
 mod formats;
 #[cfg(test)]
@@ -12,14 +13,14 @@ mod fuzz;
 mod gpu;
 mod inputs;
 mod job;
+mod pipeline;
 mod plan;
 mod run;
+mod shortcuts;
 mod steps;
-mod strategy;
 mod sys;
 mod text;
 mod toolchain;
-mod trace;
 
 use std::ffi::OsString;
 use std::io;
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
         if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
             supervisor::die_by(libc::SIGPIPE);
         }
-        run::say(format!("hipdrv: error: {error:#}\n"));
+        sys::streams::eprint(format!("hipdrv: error: {error:#}\n"));
         ExitCode::FAILURE
     });
     supervisor::finish();

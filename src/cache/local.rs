@@ -5,15 +5,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
+use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
-use super::{ActionKey, Kind, Store};
+use super::counters::{self, BYTES};
+use super::{Area, EntryName, Key, Record, Store};
 use crate::sys::disk::entry;
+use crate::sys::env::Env;
 use crate::sys::process::supervisor;
 
 /// Sizes count whole blocks, so that many small records are not taken for nothing.
@@ -25,9 +26,9 @@ const HEADERS_SHARE: u64 = 3;
 /// A precompiled header that a job used this lately does not make way for another.
 const IN_USE_FOR: Duration = Duration::from_secs(600);
 
+#[derive(Clone)]
 pub struct LocalStore {
     pub root: PathBuf,
-    added: AtomicU64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -46,17 +47,18 @@ fn entries(folder: PathBuf) -> impl Iterator<Item = fs::DirEntry> {
 }
 
 impl Store for LocalStore {
-    fn get(&self, key: &ActionKey) -> Option<Box<dyn Read>> {
-        let path = self.path(key);
-        let file = path.is_file().then(|| File::open(&path).ok())??;
+    fn get(&self, name: &EntryName) -> Option<Box<dyn Read>> {
+        // Opening a FIFO would block.
+        let path = Some(self.path(name)).filter(|path| path.is_file())?;
+        let file = File::open(&path).ok()?;
         touch(&path);
         Some(Box::new(file))
     }
 
-    fn put(&self, key: &ActionKey, content: &mut dyn Read) -> io::Result<()> {
+    fn put(&self, name: &EntryName, content: &mut dyn Read) -> io::Result<()> {
         // A signal kills tools and removes their files, so what was seen since it came may be false.
         supervisor::halt_if_dying();
-        let path = self.path(key);
+        let path = self.path(name);
         let mut file = entry::temporary_beside(&path)?;
         self.count(io::copy(&mut io::BufReader::with_capacity(128 << 10, content), file.as_file_mut())?);
         Ok(file.persist(path).map(drop)?)
@@ -64,35 +66,65 @@ impl Store for LocalStore {
 }
 
 impl LocalStore {
-    pub fn open(cache_folder: &Path) -> io::Result<Self> {
-        Ok(Self { root: entry::open_root(cache_folder)?, added: AtomicU64::new(0) })
+    pub fn open(env: &Env) -> Result<Self> {
+        let folder = env.cache_folder().context("neither HIPDRV_CACHE_DIR nor HOME is set")?;
+        Ok(Self { root: entry::open_root(&folder).with_context(|| folder.display().to_string())? })
     }
 
-    pub fn path(&self, key: &ActionKey) -> PathBuf {
-        let (folder, file) = key.name();
-        match key.kind {
-            Kind::PrecompiledContent => self.root.join("headers").join(folder + &file),
-            _ => self.root.join("entries").join(folder).join(file),
+    pub fn path(&self, name: &EntryName) -> PathBuf {
+        let (folder, file) = name.parts();
+        match name.area {
+            Area::Entries => self.root.join("entries").join(folder).join(file),
+            Area::Headers => self.root.join("headers").join(folder + &file),
+            Area::Toolchains => self.root.join("toolchains").join(folder + &file),
         }
     }
 
-    /// The bytes that this process has added.
-    pub fn added(&self) -> u64 {
-        self.added.load(Ordering::Relaxed)
-    }
-
+    /// Counts an entry as it is written, so that those of an interrupted build count too. With the counters
+    /// lost, so is the size, until the next trim.
     fn count(&self, bytes: u64) {
-        self.added.fetch_add(bytes.max(1).next_multiple_of(BLOCK), Ordering::Relaxed);
+        let add = |size: &mut u64| *size = size.saturating_add(bytes.max(1).next_multiple_of(BLOCK));
+        let _ = counters::update(&self.root, |all| all.get_mut(BYTES).into_iter().for_each(add));
     }
 
-    /// Makes an empty entry, unless there is one. Returns its path, and whether there was.
-    pub fn mark(&self, key: &ActionKey) -> io::Result<(PathBuf, bool)> {
-        let path = self.path(key);
+    /// Replaces a record that many processes change, under a lock.
+    pub fn update<R: Record>(&self, key: &Key<R>, change: impl FnOnce(Option<R>) -> R) -> io::Result<()> {
+        let (path, name) = (self.path(&key.name), key.name.parts().1);
         entry::private_folder(path.parent().unwrap_or(&path))?;
-        match File::options().write(true).create_new(true).mode(0o600).open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok((path, true)),
-            made => made.map(|_| (path, false)).inspect(|_| self.count(0)),
+        entry::update(&path, |old| {
+            if old.is_empty() {
+                self.count(0);
+            }
+            let earlier = entry::decode::<Vec<R>>(name.as_ref(), old).and_then(|mut records| records.pop());
+            entry::encode(name.as_ref(), &vec![change(earlier)])
+        })
+    }
+
+    /// Adds a process's counts, and trims the store if it has outgrown `max_size`.
+    pub fn add_counts(&self, counts: impl Iterator<Item = (String, u64)>, max_size: u64) {
+        let all = counters::update(&self.root, |all| {
+            for (name, amount) in counts {
+                let counter = all.entry(name).or_default();
+                *counter = counter.saturating_add(amount);
+            }
+        });
+        if all.is_ok_and(|all| all.get(BYTES).is_none_or(|&size| size > max_size)) {
+            self.make_room(max_size);
         }
+    }
+
+    /// Trims the store to somewhat below `max_size`, unless another process is doing so.
+    pub fn make_room(&self, max_size: u64) -> Option<Usage> {
+        let turn = File::open(&self.root).ok()?;
+        turn.try_lock().ok()?;
+        let before =
+            counters::update(&self.root, |all| _ = all.entry(BYTES.into()).or_default()).ok()?[BYTES];
+        let usage = self.trim(max_size / 10 * 9);
+        let _ = counters::update(&self.root, |all| {
+            let added_meanwhile = all.get(BYTES).map_or(0, |now| now.saturating_sub(before));
+            all.insert(BYTES.into(), usage.bytes + added_meanwhile);
+        });
+        Some(usage)
     }
 
     /// Whether a store of `max_size` has room for another precompiled header, once those that are not
@@ -107,7 +139,11 @@ impl LocalStore {
     pub fn trim(&self, limit: u64) -> Usage {
         let headers = trim(entries(self.root.join("headers")), limit / HEADERS_SHARE, Duration::ZERO);
         let all = entries(self.root.join("entries")).flat_map(|shard| entries(shard.path()));
-        let rest = trim(all, limit.saturating_sub(headers.bytes), Duration::ZERO);
+        let rest = trim(
+            all.chain(entries(self.root.join("toolchains"))),
+            limit.saturating_sub(headers.bytes),
+            Duration::ZERO,
+        );
         Usage { files: headers.files + rest.files, bytes: headers.bytes + rest.bytes }
     }
 
@@ -158,15 +194,15 @@ mod tests {
     #[test]
     fn precompiled_headers_keep_to_their_share_and_older_results_stay() {
         let folder = tempfile::tempdir().unwrap();
-        let store = LocalStore::open(folder.path()).unwrap();
-        let put = |kind, number: u8| {
-            let key = ActionKey { kind, digest: [number; 32] };
+        let store = LocalStore { root: folder.path().into() };
+        let put = |area, number: u8| {
+            let key = EntryName::of_content(area, [number; 32]);
             store.put(&key, &mut &[0; 10 * BLOCK as usize][..]).unwrap();
             key
         };
-        let results: Vec<ActionKey> = (0..6).map(|number| put(Kind::Content, number)).collect();
+        let results: Vec<EntryName> = (0..6).map(|number| put(Area::Entries, number)).collect();
         assert!(store.make_room_for_headers(90 * BLOCK));
-        (0..22).for_each(|number| _ = put(Kind::PrecompiledContent, number));
+        (0..22).for_each(|number| _ = put(Area::Headers, number));
         assert!(!store.make_room_for_headers(90 * BLOCK));
         assert_eq!(store.trim(90 * BLOCK).files, 9);
         assert!(results.iter().all(|key| store.get(key).is_some()));

@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use super::{json, table};
 use crate::cache::counters::{self, Counters};
-use crate::cache::{self, LocalStore, Settings, SharedStore};
+use crate::cache::{self, LocalStore, SharedStore};
+use crate::events::Counter;
 use crate::sys::env::Env;
 use crate::toolchain::{Search, Toolchain, discover};
 
@@ -78,8 +79,7 @@ struct Shared {
 pub fn run(args: Args, env: &Env) -> Result<ExitCode> {
     let folder =
         env.cache_folder().context("there is no cache folder\n  help: set HIPDRV_CACHE_DIR or HOME")?;
-    let open =
-        || LocalStore::open(&folder).with_context(|| format!("cannot use the cache in {}", folder.display()));
+    let open = || LocalStore::open(env).map_err(|error| anyhow::anyhow!("cannot use the cache in {error:#}"));
     let out = &mut io::stdout().lock();
     match args.action {
         Action::Path => out.write_all(&[folder.as_os_str().as_encoded_bytes(), b"\n"].concat())?,
@@ -89,8 +89,8 @@ pub fn run(args: Args, env: &Env) -> Result<ExitCode> {
             cleared.with_context(|| format!("cannot clear {}", folder.display()))?;
         }
         Action::Trim => {
-            let usage = cache::trim(&open()?, Settings::read(env)?.max_size)
-                .context("another process is trimming the cache")?;
+            let usage =
+                open()?.make_room(cache::max_size(env)?).context("another process is trimming the cache")?;
             writeln!(out, "{} in {} files remain", megabytes(usage.bytes), usage.files)?;
         }
         Action::Stats { json, zero } => {
@@ -117,42 +117,47 @@ fn megabytes(bytes: u64) -> String {
 
 impl Stats {
     fn of(store: &LocalStore, path: String, env: &Env) -> Result<Self> {
-        let (max_bytes, shared) = (Settings::read(env)?.max_size, SharedStore::open(env, store)?);
+        let (max_bytes, shared) = (cache::max_size(env)?, SharedStore::open(env, store)?);
         let all = counters::update(&store.root, |_| {}).unwrap_or_else(|_| counters::read(&store.root));
-        let one = |name: &str| all.get(name).copied().unwrap_or(0);
-        let group = |prefix: &str| -> Counters {
+        let one = |counter: Counter| all.get(&counter.name()).copied().unwrap_or(0);
+        let group = |group: Counter| -> Counters {
             all.iter()
-                .filter_map(|(name, count)| Some((name.strip_prefix(prefix)?.to_owned(), *count)))
+                .filter_map(|(name, count)| Some((name.strip_prefix(&group.name())?.to_owned(), *count)))
                 .collect()
         };
-        let (hits_by_job, misses_by_job, usage) = (group("hits."), group("misses."), store.trim(u64::MAX));
+        let (hits_by_job, misses_by_job, usage) =
+            (group(Counter::Hits("")), group(Counter::Misses("")), store.trim(u64::MAX));
         Ok(Self {
             path,
             hits: hits_by_job.values().sum(),
             misses: misses_by_job.values().sum(),
-            stopped_early: one("stopped_early"),
-            twins: one("twins"),
-            verified: one("verified"),
-            differed: one("differed"),
+            stopped_early: one(Counter::StoppedEarly),
+            twins: one(Counter::Twins),
+            verified: one(Counter::Verified),
+            differed: one(Counter::Differed),
             hits_by_job,
             misses_by_job,
-            bypassed: group("bypassed."),
-            remote: ["runs", "hits", "fallbacks"]
-                .map(|name| (name.into(), one(&format!("remote.{name}"))))
-                .into(),
+            bypassed: group(Counter::Bypassed("")),
+            remote: [
+                ("runs", Counter::RemoteRuns),
+                ("hits", Counter::RemoteHits),
+                ("fallbacks", Counter::RemoteFallbacks),
+            ]
+            .map(|(name, counter)| (name.into(), one(counter)))
+            .into(),
             shared: Shared {
                 url: shared.as_ref().map(SharedStore::shown),
                 read_only: shared.is_some_and(|shared| shared.is_read_only),
-                hits: one("shared.hits"),
-                misses: one("shared.misses"),
-                errors: one("shared.errors"),
-                uploads: one("shared.uploads"),
-                seconds_saved: one("shared.milliseconds_saved") as f64 / 1000.0,
+                hits: one(Counter::SharedHits),
+                misses: one(Counter::SharedMisses),
+                errors: one(Counter::SharedErrors),
+                uploads: one(Counter::SharedUploads),
+                seconds_saved: one(Counter::SharedMillisecondsSaved) as f64 / 1000.0,
             },
             off_fast_path: reason_off_fast_path(env),
-            headers_built: one("headers_built"),
-            headers_reused: one("headers_reused"),
-            seconds_saved: one("milliseconds_saved") as f64 / 1000.0,
+            headers_built: one(Counter::HeadersBuilt),
+            headers_reused: one(Counter::HeadersReused),
+            seconds_saved: one(Counter::MillisecondsSaved) as f64 / 1000.0,
             files: usage.files,
             bytes: usage.bytes,
             max_bytes,

@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::reads::Reads;
+use super::dependencies::Dependencies;
 use crate::job::DriverSearch;
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-impl Reads {
+impl Dependencies {
     pub(super) fn add_driver_search(&mut self, search: &DriverSearch, library_folders: &[PathBuf]) {
         self.add_gccs(search);
         let resources = self.cc1.values("-resource-dir").map(PathBuf::from);

@@ -1,17 +1,16 @@
 //! What a compile read, and where it looked. The cache and the cluster both build on this.
 
 mod clock;
+mod dependencies;
 mod driver;
 mod files;
+mod fingerprint;
 mod lookups;
 mod origin;
 mod portable;
-mod reads;
 mod search;
-mod snapshot;
 
+pub use dependencies::{Dependencies, Reports};
 pub use files::Files;
+pub use fingerprint::{Change, DepFingerprint};
 pub use origin::{Obstacle, Origin};
-pub use portable::PrefixMap;
-pub use reads::{Reads, Reports};
-pub use snapshot::{Change, Snapshot};

@@ -10,7 +10,7 @@ use std::path::Path;
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
-use super::Snapshot;
+use super::DepFingerprint;
 use super::portable::PrefixMap;
 use crate::job::Location;
 use crate::sys::disk::Input;
@@ -121,7 +121,7 @@ impl Origin {
     pub fn check<'w>(
         &self,
         here: &Location,
-        read: &Snapshot,
+        read: &DepFingerprint,
         mut key_words: impl Iterator<Item = &'w OsStr>,
     ) -> Result<(), Obstacle> {
         let (map, moved) = (self.map_to(here), self.moved_to(here));

@@ -1,10 +1,10 @@
-//! A snapshot on another machine, or in another checkout.
+//! A fingerprint on another machine, or in another checkout.
 
 use std::path::Path;
 
 use bstr::BString;
 
-use super::{Files, Snapshot};
+use super::{DepFingerprint, Files};
 
 /// PrefixMaps paths from one checkout to another.
 #[derive(Clone, Copy)]
@@ -23,14 +23,14 @@ impl PrefixMap<'_> {
     }
 }
 
-impl Snapshot {
+impl DepFingerprint {
     /// Another machine's stamps say nothing of this one's files, even where they are equal.
     pub fn forget_stamps(&mut self) {
         self.files.iter_mut().for_each(|file| file.stamp = file.stamp.matching_nothing());
         self.searched.iter_mut().for_each(|searched| searched.forget_stamps());
     }
 
-    /// For a snapshot that still holds: takes this machine's stamps, if that spares the next check from
+    /// For a fingerprint that still holds: takes this machine's stamps, if that spares the next check from
     /// reading a file. Returns whether it did.
     pub fn renew_stamps(&mut self, files: &Files) -> bool {
         let mut is_renewed = false;

@@ -66,6 +66,12 @@ impl<'a> Names<'a> {
 }
 
 impl Searched {
+    #[cfg(test)]
+    pub fn sample(stamp: Stamp) -> Self {
+        let folder = Folder { path: "inc".into(), stamp: Some(stamp), present: vec![(1, true)] };
+        Self { names: "a.h\0sub".into(), folders: vec![folder] }
+    }
+
     pub fn forget_stamps(&mut self) {
         self.folders.iter_mut().for_each(|folder| folder.stamp = None);
     }

@@ -117,6 +117,16 @@ pub struct Compile {
 }
 
 impl Compile {
+    /// Whether it is one side of a HIP source, and not plain C or C++.
+    pub fn is_hip(&self) -> bool {
+        self.flags.first().is_some_and(|flag| flag == "--cuda-host-only" || flag == "--cuda-device-only")
+    }
+
+    /// With no unit id, clang names symbols after the source's inode.
+    pub fn lacks_unit_id(&self) -> bool {
+        self.action.contains(&"-fuse-cuid=none".into())
+    }
+
     pub fn command(&self) -> Command {
         let mut args: Vec<Arg> = self.flags.iter().map(Arg::from).collect();
         args.extend(self.colour.then(|| "-fcolor-diagnostics".into()));

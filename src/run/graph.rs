@@ -104,14 +104,4 @@ impl<'a> Node<'a> {
     pub async fn after(&self, index: usize) {
         self.request(NodeRequest::After(index)).await
     }
-
-    /// Waits with no slot.
-    pub async fn pause(&self, time: Duration) {
-        let (sender, elapsed) = oneshot::channel();
-        let _ = std::thread::Builder::new().spawn(move || {
-            std::thread::sleep(time);
-            sender.send(())
-        });
-        let _ = elapsed.await;
-    }
 }

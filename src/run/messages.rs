@@ -10,9 +10,9 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use super::Task;
-use super::streams::{eprint_all, print_file, say};
 use crate::diagnostics::{self, without_colour};
 use crate::job::{JobKind, Plan, Unused};
+use crate::sys::streams::{eprint, eprint_all, print_file};
 
 /// Beyond this, a job's messages are passed on as they are, with no search for repeats.
 const MAX_COMPARED: u64 = 16 << 20;
@@ -93,10 +93,10 @@ impl<'a> Messages<'a> {
         for line in &lines {
             match self.plan.unused {
                 Unused::Ignore => {}
-                Unused::Warn | Unused::AsPrinted => say(line),
-                Unused::Fail => say(without_colour(line)
-                    .replacen("warning: ", "error: ", 1)
-                    .replace("[-W", "[-Werror,-W")),
+                Unused::Warn | Unused::AsPrinted => eprint(line),
+                Unused::Fail => eprint(
+                    without_colour(line).replacen("warning: ", "error: ", 1).replace("[-W", "[-Werror,-W"),
+                ),
             }
         }
         self.plan.unused == Unused::Fail && !lines.is_empty()
@@ -110,6 +110,6 @@ fn print_together(mut held: Vec<HeldMessages>) {
         held.iter().map(|one| (one.task.job.side.to_string(), &one.text[..])).collect();
     let merged = diagnostics::merge(&by_side, names_sides);
     if !merged.is_empty() {
-        say(merged);
+        eprint(merged);
     }
 }

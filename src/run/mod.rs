@@ -7,7 +7,6 @@ mod pool;
 mod scheduler;
 mod slots;
 mod status;
-mod streams;
 mod workspace;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -17,10 +16,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::sys::streams::eprint;
 pub use graph::{Backend, Coroutine, Lane, Node};
 pub use slots::{Jobserver, Limits};
 pub use status::StatusLine;
-pub use streams::say;
 pub use workspace::Workspace;
 
 use crate::job::{FileId, Job, Place, Plan, Side};
@@ -136,9 +135,9 @@ impl scheduler::Observer for Progress<'_, '_> {
             return Ok(());
         }
         self.messages.flush();
-        explanation.into_iter().for_each(say);
+        explanation.into_iter().for_each(eprint);
         if task.workspace.is_full() {
-            say(format!(
+            eprint(format!(
                 "hipdrv: error: cannot write to {}: No space left on device\n  help: free some, or set TMPDIR to another folder\n",
                 task.workspace.scratch().display()
             ));

@@ -1,7 +1,7 @@
 //! The line on a terminal that says which jobs a slow compile is still running.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use rustix::process::getpgrp;
@@ -10,11 +10,9 @@ use rustix::termios::{tcgetpgrp, tcgetwinsize};
 use crate::job::{Job, JobKind};
 use crate::sys::env::Env;
 use crate::sys::process::supervisor;
+use crate::sys::streams::{ERASE_LINE, SHOWS_STATUS_LINE, erase_status_line};
 
 const QUIET_TIME: Duration = Duration::from_secs(2);
-const ERASE: &str = "\r\x1b[K";
-
-static IS_SHOWN: AtomicBool = AtomicBool::new(false);
 
 pub struct StatusLine {
     /// This is `None` where no line is to be shown.
@@ -31,7 +29,7 @@ impl StatusLine {
         let is_wanted =
             io::stderr().is_terminal() && env.get("TERM").is_some_and(|kind| kind != "dumb") && !is_shared;
         if is_wanted {
-            supervisor::at_end(clear);
+            supervisor::at_end(erase_status_line);
         }
         Self { started: is_wanted.then(Instant::now), text: String::new() }
     }
@@ -59,8 +57,8 @@ impl StatusLine {
     fn draw(&mut self, text: String) {
         supervisor::halt_if_dying();
         let mut stderr = io::stderr().lock();
-        if !IS_SHOWN.swap(true, Ordering::Relaxed) || text != self.text {
-            let _ = stderr.write_all(format!("{ERASE}{text}").as_bytes());
+        if !SHOWS_STATUS_LINE.swap(true, Ordering::Relaxed) || text != self.text {
+            let _ = stderr.write_all(format!("{ERASE_LINE}{text}").as_bytes());
             self.text = text;
         }
     }
@@ -68,14 +66,7 @@ impl StatusLine {
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        clear();
-    }
-}
-
-/// Call with stderr locked to keep the line away until a message is written.
-pub fn clear() {
-    if IS_SHOWN.swap(false, Ordering::Relaxed) {
-        let _ = io::stderr().write_all(ERASE.as_bytes());
+        erase_status_line();
     }
 }
 

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::streams::print_file;
 use crate::job::{Command, FileId, Job, Place, Plan};
 use crate::sys::disk::{Destination, scratch_folder, temporary_folder, write_named, write_through_links};
 use crate::sys::process::supervisor;
+use crate::sys::streams::print_file;
 
 /// What becomes of a file once its job has succeeded.
 enum Delivery {

@@ -5,4 +5,5 @@ pub mod env;
 pub mod lock;
 pub mod once_map;
 pub mod process;
+pub mod streams;
 pub mod time_zone;

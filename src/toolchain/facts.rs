@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::identity::{ProgramFile, identity};
 use super::lld_dialect::{LldDialect, PROBE_OPTIONS};
-use super::memory::Memory;
 use super::new_driver::{self, NewDriver};
 use super::printed::{Printed, joined};
+use super::probe_cache::ProbeCache;
 use super::{Cc1, Install};
+use crate::cache::{Area, Record};
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
 use crate::sys::process::capture;
@@ -70,18 +71,24 @@ fn probe_line(options: &[OsString]) -> Vec<OsString> {
     [options, &os_words(&PROBE_OPTIONS), &line].concat()
 }
 
-impl Facts {
-    pub fn still_hold(&self) -> bool {
+impl Record for Facts {
+    const NAME: &'static str = "facts";
+    const VERSION: u32 = 4;
+    const AREA: Area = Area::Toolchains;
+
+    fn still_holds(&self) -> bool {
         let mut all = self.clang_files.iter().chain(&self.lld_files).chain(&self.folders);
         all.all(|(path, stamp)| Stamp::of(path.as_ref()) == *stamp)
     }
+}
 
-    pub(super) fn learn(install: &Install, options: &[OsString], memory: &Memory) -> Result<Self> {
+impl Facts {
+    pub(super) fn learn(install: &Install, options: &[OsString], probes: &ProbeCache) -> Result<Self> {
         let (printed, pads_ids) = std::thread::scope(|scope| {
             let pads_ids = scope.spawn(|| bundler_pads_ids(install));
             // Programs with no build id are hashed while clang answers. `watch` recalls the digests.
             for program in [Some(install.clang.clone()), install.tool("ld.lld").ok()].into_iter().flatten() {
-                scope.spawn(move || ProgramFile::of(&program, memory));
+                scope.spawn(move || ProgramFile::of(&program, probes));
             }
             (Printed::of(&install.clang, &probe_line(options)), pads_ids.join().ok().flatten())
         });
@@ -124,7 +131,7 @@ impl Facts {
                 )
             })
             .err();
-        facts.watch(install, config_folders, memory);
+        facts.watch(install, config_folders, probes);
         Ok(facts)
     }
 
@@ -199,14 +206,14 @@ impl Facts {
         options
     }
 
-    fn watch(&mut self, install: &Install, config_folders: Vec<OsString>, memory: &Memory) {
+    fn watch(&mut self, install: &Install, config_folders: Vec<OsString>, probes: &ProbeCache) {
         let real_clang = PathBuf::from(&self.real_clang);
         // A script in a tool's place most likely runs the tool beside the real clang.
         let real_lld = real_clang.with_file_name("ld.lld");
         let lld = install.tool_near("ld.lld", Some(&real_clang)).unwrap_or(real_lld.clone());
         let examine = |called: &Path, real: &Path| -> (Digest, Watched) {
-            let programs = [called, real].map(|path| ProgramFile::of(path, memory));
-            let libraries = ProgramFile::libraries_of(real, memory);
+            let programs = [called, real].map(|path| ProgramFile::of(path, probes));
+            let libraries = ProgramFile::libraries_of(real, probes);
             let files = programs.iter().chain(&libraries).map(|file| (file.path.clone().into(), file.stamp));
             (identity(&programs, &libraries), files.collect())
         };

@@ -6,7 +6,7 @@ use std::process::Command;
 use bstr::ByteSlice;
 use object::Object;
 
-use super::memory::Memory;
+use super::probe_cache::{Answer, ProbeCache};
 use crate::sys::disk::entry::{Digest, digest_of};
 use crate::sys::disk::{Input, Stamp};
 use crate::sys::process::capture;
@@ -23,17 +23,17 @@ pub struct ProgramFile {
 }
 
 impl ProgramFile {
-    pub fn of(path: &Path, memory: &Memory) -> Self {
+    pub fn of(path: &Path, probes: &ProbeCache) -> Self {
         let stamp = Stamp::of(path);
-        let content = stamp.and_then(|stamp| build_id(path, stamp).or_else(|| hash(path, stamp, memory)));
+        let content = stamp.and_then(|stamp| build_id(path, stamp).or_else(|| hash(path, stamp, probes)));
         Self { path: path.to_owned(), stamp, content }
     }
 
     /// Most of a distribution's clang is in shared libraries. The loader lists them and runs nothing.
-    pub fn libraries_of(program: &Path, memory: &Memory) -> Vec<Self> {
+    pub fn libraries_of(program: &Path, probes: &ProbeCache) -> Vec<Self> {
         let listed = capture(Command::new(program).arg("--version").env("LD_TRACE_LOADED_OBJECTS", "1"));
         let library = |line: &[u8]| {
-            Some(Self::of(os(line.split_once_str(" => ")?.1.rsplit_once_str(" (")?.0).as_ref(), memory))
+            Some(Self::of(os(line.split_once_str(" => ")?.1.rsplit_once_str(" (")?.0).as_ref(), probes))
         };
         listed.map(|output| output.stdout.lines().filter_map(library).collect()).unwrap_or_default()
     }
@@ -55,12 +55,8 @@ fn build_id(path: &Path, stamp: Stamp) -> Option<Digest> {
 }
 
 /// Made once for each machine. With nowhere to remember it there is no cache either, and so no need.
-fn hash(path: &Path, stamp: Stamp, memory: &Memory) -> Option<Digest> {
-    let key = digest_of(&("content", path.canonicalize().ok()?.as_os_str(), stamp));
-    memory.recall(&key).or_else(|| {
-        let digest =
-            (memory.is_usable() && path.is_file()).then(|| crate::sys::disk::digest(path).ok())??;
-        memory.keep(&key, &digest);
-        Some(digest)
-    })
+fn hash(path: &Path, stamp: Stamp, probes: &ProbeCache) -> Option<Digest> {
+    let real = path.canonicalize().ok().filter(|_| probes.is_usable() && path.is_file())?;
+    let ask = || Ok(Answer(crate::sys::disk::digest(path)?));
+    probes.memo(("content", real.as_os_str(), stamp), ask).ok().map(|Answer(digest)| digest)
 }

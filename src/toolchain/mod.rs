@@ -6,9 +6,9 @@ mod facts;
 mod identity;
 mod install;
 mod lld_dialect;
-mod memory;
 mod new_driver;
 mod printed;
+mod probe_cache;
 mod questions;
 
 use std::ffi::OsString;
@@ -21,44 +21,29 @@ pub use discover::{Search, discover, is_other_program};
 pub use facts::Facts;
 pub use install::{HipVersion, Install};
 pub use lld_dialect::LldDialect;
-use memory::Memory;
 pub use new_driver::NewDriver;
 pub use printed::Printed;
+use probe_cache::ProbeCache;
 
-use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::disk::entry::Digest;
 use crate::sys::env::Env;
-
-/// Changes with the fields of `Facts`, which are stored.
-const FACTS_FORMAT: u32 = 3;
 
 /// An install with what is known of it.
 pub struct Toolchain {
     pub install: Install,
     pub facts: Facts,
-    memory: Memory,
+    probes: ProbeCache,
 }
 
 impl Toolchain {
     /// `options` are those of the line that choose a host or configuration files.
     pub fn open(install: Install, options: &[OsString], env: &Env) -> Result<Self> {
-        let memory = Memory::open(env);
+        let probes = ProbeCache::open(env);
         let variables = ["LD_LIBRARY_PATH", "LD_PRELOAD", "COMPILER_PATH", "CLANG_NO_DEFAULT_CONFIG"];
-        let key = digest_of(&(
-            FACTS_FORMAT,
-            install.clang.as_os_str(),
-            options,
-            variables.map(|name| env.get(name)),
-        ));
-        let facts = match memory.recall::<Facts>(&key).filter(Facts::still_hold) {
-            Some(facts) => facts,
-            None => {
-                let facts = Facts::learn(&install, options, &memory)?;
-                memory.keep(&key, &facts);
-                facts
-            }
-        };
+        let question = (install.clang.as_os_str(), options, variables.map(|name| env.get(name)));
+        let facts = probes.memo(question, || Facts::learn(&install, options, &probes))?;
         let install = Install { real_clang: Some(facts.real_clang.clone().into()), ..install };
-        Ok(Self { install, facts, memory })
+        Ok(Self { install, facts, probes })
     }
 
     /// Why every line is handed to this clang, with no cache and no parallel jobs, if it is.
@@ -70,12 +55,15 @@ impl Toolchain {
     /// True only the first time that it is asked of this toolchain and `subject`, and never without a
     /// cache folder to note that in.
     pub fn is_first_time(&self, subject: &str) -> bool {
-        let key = digest_of(&("said", self.clang_identity(), subject));
-        if self.memory.recall::<bool>(&key).is_some() {
-            return false;
-        }
-        self.memory.keep(&key, &true);
-        self.memory.recall::<bool>(&key).is_some()
+        let is_new = || {
+            let mut was_asked = false;
+            let _ = self.remembered(("said", subject), || {
+                was_asked = true;
+                Ok(())
+            });
+            was_asked
+        };
+        is_new() && !is_new()
     }
 
     /// One of LLVM's tools, from this toolchain and no other.

@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::facts::empty_bundle;
+use super::probe_cache::Answer;
 use super::{NewDriver, Printed, Toolchain, new_driver};
 use crate::formats::offload::{compressed, package};
-use crate::sys::disk::entry::digest_of;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
 use crate::sys::time_zone::WatchedZone;
@@ -23,13 +23,10 @@ use crate::text::{concat_os, os_words};
 impl Toolchain {
     pub fn remembered<T>(&self, question: impl Serialize, ask: impl FnOnce() -> Result<T>) -> Result<T>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + Clone + Send + 'static,
     {
-        let key = digest_of(&(self.clang_identity(), self.lld_identity(), question));
-        if let Some(answer) = self.memory.recall(&key) {
-            return Ok(answer);
-        }
-        ask().inspect(|answer| self.memory.keep(&key, answer))
+        let question = (self.clang_identity(), self.lld_identity(), question);
+        self.probes.memo(question, || ask().map(Answer)).map(|Answer(answer)| answer)
     }
 
     pub fn known_gpus(&self) -> Result<Vec<String>> {

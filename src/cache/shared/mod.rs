@@ -4,7 +4,6 @@
 
 mod address;
 mod folder;
-mod health;
 mod http;
 
 use std::fs::File;
@@ -15,17 +14,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{ActionKey, Kind, LocalStore, Store};
-use crate::run::say;
+use super::{Backoff, CircuitBreaker, EntryName, Failure, LocalStore, Store};
 use crate::sys::disk::entry::{self, Digest, digest_of, hex};
 use crate::sys::env::Env;
 use crate::sys::once_map::OnceMap;
+use crate::sys::streams::eprint;
 use address::Address;
-use health::{Health, Trouble};
 
 /// Changes with how entries are framed.
 const FORMAT: u32 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const BACKOFF: Backoff = Backoff { first_pause: 30, longest_pause: 600, quiet_time: 3600 };
 const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
 const MAX_CONTENT_SIZE: u64 = 256 << 20;
 const MAX_RECORD_SIZE: u64 = 32 << 20;
@@ -34,7 +33,7 @@ pub struct SharedStore {
     address: Address,
     client: http::Client,
     timeout: Duration,
-    health: Health,
+    breaker: CircuitBreaker,
     /// Whether each content was taken. A result and its known back end have the same object.
     sent: OnceMap<Digest, bool>,
     pub is_read_only: bool,
@@ -49,17 +48,18 @@ fn too_large() -> io::Error {
     io::Error::other("it serves an entry larger than any that hipdrv stores")
 }
 
-fn size_limit(key: &ActionKey) -> u64 {
-    if key.kind == Kind::Content { MAX_CONTENT_SIZE } else { MAX_RECORD_SIZE }
+fn size_limit(key: &EntryName) -> u64 {
+    if key.is_content() { MAX_CONTENT_SIZE } else { MAX_RECORD_SIZE }
 }
 
 /// None if it is not what belongs under `key`.
-fn unpack(key: &ActionKey, packed: &[u8]) -> Option<Vec<u8>> {
+fn unpack(key: &EntryName, packed: &[u8]) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     zstd::Decoder::with_buffer(packed).ok()?.take(size_limit(key)).read_to_end(&mut bytes).ok()?;
-    let is_sound = match key.kind {
-        Kind::Content => blake3::hash(&bytes) == key.digest,
-        _ => entry::decode::<()>(key.name().1.as_ref(), &bytes[..]).is_some(),
+    let is_sound = if key.is_content() {
+        blake3::hash(&bytes) == key.digest
+    } else {
+        entry::decode::<()>(key.parts().1.as_ref(), &bytes[..]).is_some()
     };
     is_sound.then_some(bytes)
 }
@@ -76,13 +76,13 @@ impl SharedStore {
                 )
             })
         })?;
-        // A corrected setting is tried at once.
-        let health = ActionKey::new(Kind::Health, &(address.shown(), address.access(), timeout));
+        let breaker =
+            CircuitBreaker::new(Some(local.clone()), &(address.shown(), address.access(), timeout), BACKOFF);
         Ok(Some(Self {
             address,
             client: http::Client::new(timeout),
             timeout,
-            health: Health::in_file(local.path(&health)),
+            breaker,
             sent: OnceMap::default(),
             // What comes of reused headers, down to the links of it, stays on this machine.
             is_read_only: env.switch("HIPDRV_CACHE_READ_ONLY", false)? | env.switch("HIPDRV_PCH", false)?,
@@ -96,31 +96,31 @@ impl SharedStore {
     }
 
     pub fn takes_uploads(&self) -> bool {
-        !self.is_read_only && !self.health.pauses(Trouble::CannotWrite)
+        !self.is_read_only && !self.breaker.pauses(Failure::CannotWrite)
     }
 
-    pub fn put_once(&self, key: &ActionKey, file: &Path) -> io::Result<()> {
+    pub fn put_once(&self, key: &EntryName, file: &Path) -> io::Result<()> {
         let put = || File::open(file).and_then(|mut file| self.put(key, &mut file)).is_ok();
         if self.sent.get_or_init(key.digest, put) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
     }
 
-    fn name(&self, key: &ActionKey) -> String {
-        let mut name = hex(&digest_of(&(FORMAT, key.name())));
+    fn name(&self, key: &EntryName) -> String {
+        let mut name = hex(&digest_of(&(FORMAT, key.parts())));
         if !self.address.is_flat() {
             name.insert(2, '/');
         }
         name
     }
 
-    fn report(&self, trouble: Trouble, why: &dyn std::fmt::Display) {
+    fn report(&self, failure: Failure, why: &dyn std::fmt::Display) {
         self.errors.fetch_add(1, Ordering::Relaxed);
-        let (verb, next) = match trouble {
-            Trouble::Damaged => ("use an entry of", "note: that job runs here"),
-            Trouble::CannotWrite => ("write to", "help: to only read from it, set HIPDRV_CACHE_READ_ONLY=1"),
-            Trouble::CannotRead => ("read from", "note: builds go on without it, and try it again later"),
+        let (verb, next) = match failure {
+            Failure::Damaged => ("use an entry of", "note: that job runs here"),
+            Failure::CannotWrite => ("write to", "help: to only read from it, set HIPDRV_CACHE_READ_ONLY=1"),
+            Failure::CannotRead => ("read from", "note: builds go on without it, and try it again later"),
         };
-        if self.health.note(trouble) {
-            say(format!(
+        if self.breaker.trip(failure) {
+            eprint(format!(
                 "hipdrv: warning: cannot {verb} the shared cache {}: {why}\n  {next}\n",
                 self.shown()
             ));
@@ -129,23 +129,25 @@ impl SharedStore {
 }
 
 impl Store for SharedStore {
-    fn get(&self, key: &ActionKey) -> Option<Box<dyn Read>> {
-        (!self.health.pauses(Trouble::CannotRead)).then_some(())?;
+    fn get(&self, key: &EntryName) -> Option<Box<dyn Read>> {
+        if self.breaker.pauses(Failure::CannotRead) {
+            return None;
+        }
         let (name, limit) =
             (self.name(key), zstd::zstd_safe::compress_bound(size_limit(key) as usize) as u64);
         let packed = match &self.address {
             Address::Folder(root) => folder::get(root.join(name), limit, self.timeout),
             address => self.client.get(address, &name, limit),
         };
-        let packed = packed.inspect_err(|error| self.report(Trouble::CannotRead, error)).ok()??;
+        let packed = packed.inspect_err(|error| self.report(Failure::CannotRead, error)).ok()??;
         let Some(bytes) = unpack(key, &packed) else {
-            self.report(Trouble::Damaged, &"it is damaged, or too large");
+            self.report(Failure::Damaged, &"it is damaged, or too large");
             return None;
         };
         Some(Box::new(Cursor::new(bytes)))
     }
 
-    fn put(&self, key: &ActionKey, content: &mut dyn Read) -> io::Result<()> {
+    fn put(&self, key: &EntryName, content: &mut dyn Read) -> io::Result<()> {
         if !self.takes_uploads() {
             return Err(io::ErrorKind::ReadOnlyFilesystem.into());
         }
@@ -158,7 +160,7 @@ impl Store for SharedStore {
             Address::Folder(root) => folder::put(root.join(self.name(key)), packed, self.timeout),
             address => self.client.put(address, &self.name(key), &packed),
         }
-        .inspect_err(|error| self.report(Trouble::CannotWrite, error))
+        .inspect_err(|error| self.report(Failure::CannotWrite, error))
     }
 }
 
@@ -169,15 +171,15 @@ mod tests {
     #[test]
     fn a_damaged_entry_reads_as_nothing_or_as_itself() {
         let text = b"some content, some content".repeat(9);
-        let record = ActionKey::new(Kind::Manifest, &1);
+        let record = crate::cache::Key::<crate::cache::Mark>::new(&1).name;
         let entries = [
-            (ActionKey::of_content(blake3::hash(&text).as_bytes()), text.clone()),
-            (record, entry::encode(record.name().1.as_ref(), &text).unwrap()),
+            (EntryName::of_content(crate::cache::Area::Entries, blake3::hash(&text).into()), text.clone()),
+            (record, entry::encode(record.parts().1.as_ref(), &text).unwrap()),
         ];
         for (key, bytes) in entries {
             let packed = zstd::encode_all(&bytes[..], 3).unwrap();
             assert_eq!(unpack(&key, &packed), Some(bytes.clone()));
-            assert_eq!(unpack(&ActionKey { digest: [0; 32], ..key }, &packed), None);
+            assert_eq!(unpack(&EntryName { digest: [0; 32], ..key }, &packed), None);
             crate::fuzz::fuzz(vec![packed], &[], |damaged| {
                 let read = unpack(&key, damaged);
                 assert!(read.as_ref().is_none_or(|read| *read == bytes));

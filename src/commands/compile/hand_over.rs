@@ -12,15 +12,15 @@ use super::persona::Persona;
 use super::preprocessed;
 use super::print::{self, PrintForm};
 use crate::args::{CommandLine, Id, Language, Opt, Phase, QUIET_END, QUIET_START, Route};
-use crate::exec::Finished;
+use crate::events::Served;
+use crate::events::trace::Trace;
 use crate::job::{Action, Arg, Command, Job, JobKind, Plan, Side};
-use crate::run::say;
-use crate::strategy::Served;
 use crate::sys::env::Env;
+use crate::sys::process::Finished;
 use crate::sys::process::{replace_with, run_in_our_place, supervisor};
+use crate::sys::streams::eprint;
 use crate::text::{concat_os, os_words};
 use crate::toolchain::{Install, Printed, Toolchain};
-use crate::trace::Trace;
 
 pub struct HandOver<'a> {
     persona: &'a Persona,
@@ -46,7 +46,7 @@ pub fn note_slow_path_once(toolchain: &Toolchain, line: &CommandLine, reason: &s
     // With `--offload-new-driver`, it is only this line that falls off.
     let is_quiet = line.options().last_of(&[Id::NoWarnings, Id::PrintJobs, Id::NewDriver]).is_some();
     if !is_quiet && line.inputs().any(|input| input.is_hip()) && toolchain.is_first_time(reason) {
-        say(format!(
+        eprint(format!(
             "hipdrv: note: {reason}\n  note: every line is handed to clang, with no cache and no parallel jobs; \
              this is said once, and 'hipdrv doctor' repeats it\n"
         ));
@@ -104,7 +104,7 @@ impl<'a> HandOver<'a> {
 
     pub fn to_clang(&self, reason: &str) -> Result<ExitCode> {
         if self.is_verbose {
-            say(format!("hipdrv: this line goes to clang whole: {reason}\n"));
+            eprint(format!("hipdrv: this line goes to clang whole: {reason}\n"));
         }
         let (clang, mut args) = (
             &self.install.clang,
@@ -161,7 +161,7 @@ impl<'a> HandOver<'a> {
         let features = [Id::Xnack, Id::NoXnack, Id::SramEcc, Id::NoSramEcc];
         if let Some(opt) = options.last_of(&features).filter(|_| has_hip && !options.has(Id::NoWarnings)) {
             let help = "help: put the feature in the target ID, as in gfx90a:xnack+";
-            say(format!(
+            eprint(format!(
                 "hipdrv: warning: ignoring '{}' on a line that goes to clang whole\n  {help}\n",
                 opt.name
             ));

@@ -11,12 +11,14 @@ use anyhow::{Context, Result, bail};
 use super::machine::Machine;
 use super::{failure, print};
 use crate::args::{CommandLine, Id, Invocation, Language};
+use crate::exec::Session;
 use crate::exec::cluster::Cluster;
 use crate::inputs::LinkInputs;
 use crate::job::{Place, Plan};
-use crate::run::{self, Jobserver, Limits, Reporting, StatusLine, Workspace, say};
-use crate::strategy::Build;
+use crate::pipeline::Pipeline;
+use crate::run::{self, Jobserver, Limits, Reporting, StatusLine, Workspace};
 use crate::sys::env::Env;
+use crate::sys::streams::eprint;
 
 pub fn perform(
     plan: &Plan,
@@ -31,21 +33,28 @@ pub fn perform(
         return Ok(ExitCode::SUCCESS);
     }
     let verbose = line.options().has(Id::Verbose);
-    let build = Build::new(plan, toolchain, env, subject(invocation), verbose.then(print::own_path))?;
+    let pipeline = Pipeline::new(Session::open(
+        plan,
+        toolchain,
+        env,
+        subject(invocation),
+        verbose.then(print::own_path),
+    )?)?;
     let run_jobs = || {
         let workspace = Workspace::create(plan, &env.temporary_folder())?;
-        let limits = Limits::choose(asked_jobs, build.cluster.as_ref().map(Cluster::jobs), jobserver, env);
+        let limits =
+            Limits::choose(asked_jobs, pipeline.session.cluster.as_ref().map(Cluster::jobs), jobserver, env);
         let explain_failure = &|task: &run::Task, exit: &_| failure::explain(task, exit, invocation);
         run::run(
             plan,
             &workspace,
-            &build,
+            &pipeline,
             limits,
             Reporting { status_line: StatusLine::new(env), verbose, explain_failure },
         )
     };
-    let status = if build.deliver_unchanged() { Ok(0) } else { run_jobs() };
-    build.finish();
+    let status = if pipeline.serve_command() { Ok(0) } else { run_jobs() };
+    pipeline.finish();
     status.map(ExitCode::from)
 }
 
@@ -62,10 +71,10 @@ pub fn report(line: &CommandLine, warnings: &[String], notes: &[String]) {
     // What `-###` prints is a script.
     let comment = if options.has(Id::PrintJobs) { "# " } else { "" };
     for warning in warnings.iter().filter(|_| !options.has(Id::NoWarnings)) {
-        say(format!("{comment}hipdrv: warning: {warning}\n"));
+        eprint(format!("{comment}hipdrv: warning: {warning}\n"));
     }
     for note in notes.iter().filter(|_| options.has(Id::Verbose)) {
-        say(format!("{comment}hipdrv: {note}\n"));
+        eprint(format!("{comment}hipdrv: {note}\n"));
     }
 }
 

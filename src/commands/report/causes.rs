@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use super::summary::Figures;
 use super::text::{count, short_path};
+use crate::events::Served;
+use crate::events::trace::{Cause, CauseKind, TraceRecord};
 use crate::job::JobKind;
-use crate::trace::{Cause, CauseKind, Record};
 
 #[derive(Serialize)]
 pub struct ExplainedCause<'a> {
@@ -22,8 +23,8 @@ pub struct ExplainedCause<'a> {
     pub advice: String,
 }
 
-pub fn misses(records: &[Record]) -> Vec<ExplainedCause<'_>> {
-    let mut groups: BTreeMap<&Cause, Vec<&Record>> = BTreeMap::new();
+pub fn misses(records: &[TraceRecord]) -> Vec<ExplainedCause<'_>> {
+    let mut groups: BTreeMap<&Cause, Vec<&TraceRecord>> = BTreeMap::new();
     for (cause, record) in records.iter().filter_map(|record| Some((record.miss.as_ref()?, record))) {
         groups.entry(cause).or_default().push(record);
     }
@@ -31,11 +32,11 @@ pub fn misses(records: &[Record]) -> Vec<ExplainedCause<'_>> {
 }
 
 /// A fallback is charged with all that its job then took, the jobs that were added for it included.
-pub fn fallbacks(records: &[Record]) -> Vec<ExplainedCause<'_>> {
-    let mut in_order: Vec<&Record> = records.iter().collect();
+pub fn fallbacks(records: &[TraceRecord]) -> Vec<ExplainedCause<'_>> {
+    let mut in_order: Vec<&TraceRecord> = records.iter().collect();
     in_order.sort_by_key(|record| (record.end, record.purpose.is_none()));
-    let mut added: HashMap<(usize, &str, &str), Vec<&Record>> = HashMap::new();
-    let mut groups: BTreeMap<&Cause, Vec<&Record>> = BTreeMap::new();
+    let mut added: HashMap<(usize, &str, &str), Vec<&TraceRecord>> = HashMap::new();
+    let mut groups: BTreeMap<&Cause, Vec<&TraceRecord>> = BTreeMap::new();
     for record in in_order {
         let job = added.entry((record.process, &record.source, &record.side)).or_default();
         job.push(record);
@@ -49,9 +50,13 @@ pub fn fallbacks(records: &[Record]) -> Vec<ExplainedCause<'_>> {
     explain(groups, records)
 }
 
-fn explain<'a>(groups: BTreeMap<&'a Cause, Vec<&Record>>, records: &[Record]) -> Vec<ExplainedCause<'a>> {
-    let was_compiled = |record: &&Record| {
-        let was_spared = matches!(&*record.served, "hit" | "shared-hit" | "remote-hit" | "bypassed");
+fn explain<'a>(
+    groups: BTreeMap<&'a Cause, Vec<&TraceRecord>>,
+    records: &[TraceRecord],
+) -> Vec<ExplainedCause<'a>> {
+    let was_compiled = |record: &&TraceRecord| {
+        let was_spared =
+            record.served.is_hit() || matches!(record.served, Served::RemoteHit | Served::Bypassed);
         record.kind == JobKind::Compile && record.purpose.is_none() && !was_spared
     };
     let compiles = records.iter().filter(was_compiled).count();

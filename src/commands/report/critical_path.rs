@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 use std::iter;
 
 use super::summary::duration;
+use crate::events::trace::TraceRecord;
 use crate::job::JobKind;
-use crate::trace::Record;
 
 /// A set of jobs that a later one may have had to wait for.
 #[derive(PartialEq, Eq, Hash)]
@@ -22,7 +22,7 @@ enum Earlier<'a> {
 type Chain = (u64, usize);
 
 /// Returns the indices of the records on the path, in order.
-pub fn find(records: &[Record]) -> Vec<usize> {
+pub fn find(records: &[TraceRecord]) -> Vec<usize> {
     let compiling: HashSet<usize> = records
         .iter()
         .filter(|record| record.kind == JobKind::Compile)
@@ -36,7 +36,7 @@ pub fn find(records: &[Record]) -> Vec<usize> {
     let mut ended: HashMap<Earlier, Vec<(u64, Chain)>> = HashMap::new();
     let (mut previous, mut longest) = (vec![None; records.len()], None);
     for index in by_end {
-        let record @ Record { process, source, side, .. } = &records[index];
+        let record @ TraceRecord { process, source, side, .. } = &records[index];
         let (process, compiles) = (*process, compiling.contains(process));
         let sets = || [Earlier::Side { process, source, side }, Earlier::Compiles];
         let follows = [record.purpose.is_none(), !compiles];

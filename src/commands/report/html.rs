@@ -10,8 +10,9 @@ use super::causes::ExplainedCause;
 use super::summary::{Summary, duration, seconds};
 use super::text::{self, Cell, FALLBACKS, MISSES, Table, job_name, short_path};
 use super::timeline::slots;
+use crate::events::Served;
+use crate::events::trace::TraceRecord;
 use crate::job::JobKind;
-use crate::trace::Record;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 /// Each colour's class in the style sheet, and what it stands for.
@@ -39,7 +40,7 @@ impl Display for Escaped<'_> {
     }
 }
 
-pub fn write(out: &mut impl Write, summary: &Summary, records: &[Record]) -> io::Result<()> {
+pub fn write(out: &mut impl Write, summary: &Summary, records: &[TraceRecord]) -> io::Result<()> {
     writeln!(out, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
     writeln!(out, "<meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">")?;
     writeln!(out, "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">")?;
@@ -92,7 +93,7 @@ fn write_table(out: &mut impl Write, Table { title, header, rows }: &Table) -> i
     writeln!(out, "</tbody>\n</table>")
 }
 
-fn write_timeline(out: &mut impl Write, summary: &Summary, records: &[Record]) -> io::Result<()> {
+fn write_timeline(out: &mut impl Write, summary: &Summary, records: &[TraceRecord]) -> io::Result<()> {
     let origin = records.first().map_or(0, |record| record.start);
     let percent = |time: f64| 100.0 * time / summary.wall_seconds.max(1e-6);
     let critical: HashSet<usize> = summary.critical_path.iter().map(|link| link.index).collect();
@@ -132,21 +133,21 @@ fn write_timeline(out: &mut impl Write, summary: &Summary, records: &[Record]) -
     writeln!(out, "</div></div>")
 }
 
-fn colour(record: &Record) -> &'static str {
-    match &*record.served {
+fn colour(record: &TraceRecord) -> &'static str {
+    match record.served {
         _ if record.failed => "failed",
         _ if record.purpose.is_some() => "added",
-        "hit" | "shared-hit" | "remote-hit" | "stopped-early" | "twin" => "cached",
-        "remote" => "remote",
+        Served::Hit | Served::SharedHit | Served::RemoteHit | Served::StoppedEarly | Served::Twin => "cached",
+        Served::Remote => "remote",
         _ if record.kind != JobKind::Compile => "link",
         _ if record.side == "host" => "host",
         _ => "gpu",
     }
 }
 
-fn details(record: &Record, has_cpu_time: bool) -> String {
-    let Record { source, side, kind, purpose, served, .. } = record;
+fn details(record: &TraceRecord, has_cpu_time: bool) -> String {
+    let TraceRecord { source, side, kind, purpose, served, .. } = record;
     let (job, time) = (job_name(*kind, purpose.as_deref()), seconds([duration(record)]));
     let cpu = if has_cpu_time { format!(", {:.2} s of CPU", seconds([record.cpu])) } else { String::new() };
-    format!("{}\n{side} {job}, {served}\n{time:.2} s{cpu}", short_path(source))
+    format!("{}\n{side} {job}, {}\n{time:.2} s{cpu}", short_path(source), served.name())
 }

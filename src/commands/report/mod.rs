@@ -16,8 +16,8 @@ use std::thread;
 use anyhow::{Result, ensure};
 
 use super::json;
+use crate::events::trace;
 use crate::sys::disk::write_through_links;
-use crate::trace;
 use summary::Summary;
 
 /// Show where a traced build's time went, and why its jobs ran

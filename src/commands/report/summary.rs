@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use super::causes::{self, ExplainedCause};
 use super::critical_path;
+use crate::events::Served;
+use crate::events::trace::TraceRecord;
 use crate::job::JobKind;
-use crate::trace::Record;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -61,13 +62,13 @@ pub struct Figures {
 }
 
 impl<'a> Summary<'a> {
-    pub fn of(records: &'a [Record], cores: u32) -> Self {
+    pub fn of(records: &'a [TraceRecord], cores: u32) -> Self {
         let first = records.iter().map(|record| record.start).min().unwrap_or(0);
         let last = records.iter().map(|record| record.end).max().unwrap_or(0);
         let path = critical_path::find(records);
         let link = |&index: &usize| {
             let record = &records[index];
-            let Record { source, side, kind, purpose, cpu, .. } = record;
+            let TraceRecord { source, side, kind, purpose, cpu, .. } = record;
             let (seconds, cpu_seconds) = (seconds([duration(record)]), seconds([*cpu]));
             CriticalJob {
                 index,
@@ -91,8 +92,8 @@ impl<'a> Summary<'a> {
             fallbacks: causes::fallbacks(records),
             files: slowest_first(records, |record| Some(&record.source)),
             sides: slowest_first(records, |record| Some(&record.side)),
-            served: slowest_first(records, |record| Some(&record.served)),
-            purposes: slowest_first(records, |record| record.purpose.as_ref()),
+            served: slowest_first(records, |record| Some(record.served.name())),
+            purposes: slowest_first(records, |record| record.purpose.as_deref()),
         }
     }
 
@@ -103,7 +104,7 @@ impl<'a> Summary<'a> {
 }
 
 impl Figures {
-    pub fn of(records: &[&Record]) -> Self {
+    pub fn of(records: &[&TraceRecord]) -> Self {
         Self {
             jobs: records.len(),
             failed: records.iter().filter(|record| record.failed).count(),
@@ -115,7 +116,7 @@ impl Figures {
     }
 }
 
-pub fn duration(record: &Record) -> u64 {
+pub fn duration(record: &TraceRecord) -> u64 {
     record.end - record.start
 }
 
@@ -123,8 +124,8 @@ pub fn seconds(microseconds: impl IntoIterator<Item = u64>) -> f64 {
     microseconds.into_iter().fold(0, u64::saturating_add) as f64 / 1e6
 }
 
-fn slowest_first(records: &[Record], name: impl Fn(&Record) -> Option<&String>) -> Vec<Group<'_>> {
-    let mut by_name: BTreeMap<&str, Vec<&Record>> = BTreeMap::new();
+fn slowest_first(records: &[TraceRecord], name: impl Fn(&TraceRecord) -> Option<&str>) -> Vec<Group<'_>> {
+    let mut by_name: BTreeMap<&str, Vec<&TraceRecord>> = BTreeMap::new();
     for (name, record) in records.iter().filter_map(|record| Some((name(record)?, record))) {
         by_name.entry(name).or_default().push(record);
     }
@@ -135,8 +136,8 @@ fn slowest_first(records: &[Record], name: impl Fn(&Record) -> Option<&String>) 
 }
 
 /// Returns each time at which a job starts or ends, and what the running jobs hold of something from then on.
-fn levels(records: &[Record], amount: impl Fn(&Record) -> u64) -> Vec<(u64, i128)> {
-    let changes = |record: &Record| {
+fn levels(records: &[TraceRecord], amount: impl Fn(&TraceRecord) -> u64) -> Vec<(u64, i128)> {
+    let changes = |record: &TraceRecord| {
         [(record.start, i128::from(amount(record))), (record.end, -i128::from(amount(record)))]
     };
     let mut changes: Vec<(u64, i128)> = records.iter().flat_map(changes).collect();
@@ -150,13 +151,14 @@ fn levels(records: &[Record], amount: impl Fn(&Record) -> u64) -> Vec<(u64, i128
     changes
 }
 
-fn peak_memory_at_once(records: &[Record]) -> u64 {
+fn peak_memory_at_once(records: &[TraceRecord]) -> u64 {
     let peak = levels(records, |record| record.peak_memory).into_iter().map(|(_, held)| held).max();
     peak.unwrap_or(0).try_into().unwrap_or(u64::MAX)
 }
 
-fn idle_core_seconds(records: &[Record], cores: u32) -> f64 {
-    let running = levels(records, |record| (!matches!(&*record.served, "remote" | "remote-hit")).into());
+fn idle_core_seconds(records: &[TraceRecord], cores: u32) -> f64 {
+    let running =
+        levels(records, |record| (!matches!(record.served, Served::Remote | Served::RemoteHit)).into());
     let idle = |span: &[(u64, i128)]| {
         seconds([span[1].0 - span[0].0]) * (i128::from(cores) - span[0].1).max(0) as f64
     };

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use crate::trace::Record;
+use crate::events::trace::TraceRecord;
 
 /// The indices of the records in each job slot. `records` are in order of their start, and each goes in
 /// the first free slot.
-pub fn slots(records: &[Record]) -> Vec<Vec<usize>> {
+pub fn slots(records: &[TraceRecord]) -> Vec<Vec<usize>> {
     let mut slots: Vec<Vec<usize>> = Vec::new();
     for (index, record) in records.iter().enumerate() {
         let is_free =
@@ -22,7 +22,7 @@ pub fn slots(records: &[Record]) -> Vec<Vec<usize>> {
 }
 
 /// Each slot is a thread of its own, since a viewer takes events that overlap in one for nested calls.
-pub fn write(out: &mut impl Write, records: &[Record]) -> io::Result<()> {
+pub fn write(out: &mut impl Write, records: &[TraceRecord]) -> io::Result<()> {
     let origin = records.first().map_or(0, |record| record.start);
     let mut events = vec![name("process_name", 0, "build")];
     for (lane, slot) in (1..).zip(slots(records)) {

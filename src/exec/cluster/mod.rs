@@ -3,7 +3,6 @@
 mod action;
 mod client;
 mod front_end;
-mod outage;
 mod overlay;
 mod settings;
 
@@ -17,33 +16,37 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
-use super::Finished;
-use crate::deps::{Reads, Snapshot};
+use super::{SelfContained, outputs};
+use crate::cache::{Backoff, CircuitBreaker, Failure, LocalStore};
+use crate::deps::{DepFingerprint, Dependencies};
 use crate::formats::text::depfile;
 use crate::job::{Arg, Compile};
-use crate::run::{Backend, Lane, Task, say};
-use crate::sys::disk::entry::digest_of;
+use crate::run::{Backend, Lane, Task};
 use crate::sys::env::Env;
-use crate::sys::process::{Exit, supervisor};
+use crate::sys::process::{Exit, Finished, Launch, supervisor};
+use crate::sys::streams::eprint;
 use crate::text::os;
 use crate::toolchain::Toolchain;
 use action::{Action, Inputs};
 use client::Client;
-use outage::Outage;
 use settings::Settings;
+
+/// A cluster that has failed is left alone for this many seconds.
+const PAUSE: u64 = 300;
+const BACKOFF: Backoff = Backoff { first_pause: PAUSE, longest_pause: PAUSE, quiet_time: PAUSE };
 
 pub struct Cluster<'a> {
     client: Client,
     toolchain: &'a Toolchain,
-    outage: Outage,
+    breaker: CircuitBreaker,
 }
 
 /// A compile, and what a run of the preprocessor here showed of it.
 pub struct Scan<'a> {
     pub task: Task<'a>,
     pub compile: &'a Compile,
-    pub reads: &'a Reads,
-    pub snapshot: &'a Snapshot,
+    pub dependencies: &'a Dependencies,
+    pub fingerprint: &'a DepFingerprint,
     /// What clang's driver said. A worker runs only the front end.
     pub driver_messages: &'a [u8],
 }
@@ -82,8 +85,9 @@ impl<'a> Cluster<'a> {
     /// None unless one is named. Makes no connection.
     pub fn open(toolchain: &'a Toolchain, env: &Env) -> Result<Option<Self>> {
         let Some(settings) = Settings::read(env)? else { return Ok(None) };
-        let name = digest_of(&(&settings.address, &settings.options, toolchain.clang_identity()));
-        Ok(Some(Self { client: Client::new(settings, env)?, toolchain, outage: Outage::open(env, &name) }))
+        let server = (&settings.address, &settings.options, toolchain.clang_identity());
+        let breaker = CircuitBreaker::new(LocalStore::open(env).ok(), &server, BACKOFF);
+        Ok(Some(Self { client: Client::new(settings, env)?, toolchain, breaker }))
     }
 
     /// How many jobs this user may have on it at once.
@@ -92,20 +96,22 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn is_ready(&self) -> Result<()> {
-        ensure!(!self.outage.is_on(), "the cluster failed a short while ago");
+        ensure!(!self.breaker.pauses(Failure::CannotRead), "the cluster failed a short while ago");
         Ok(())
     }
 
     /// An error says why the job cannot be sent.
     pub fn stage(&self, scan: &Scan, may_be_cached: bool) -> Result<Staged> {
-        let (Scan { task, compile, reads, .. }, mut inputs) = (scan, Inputs::default());
-        let mut line = front_end::line(reads.cc1.words())?;
-        for file in scan.snapshot.files.iter().filter(|file| !file.stamp.is_folder) {
+        let (Scan { task, compile, dependencies, .. }, mut inputs) = (scan, Inputs::default());
+        let mut line = front_end::line(dependencies.cc1.words())?;
+        for file in scan.fingerprint.files.iter().filter(|file| !file.stamp.is_folder) {
             inputs.add(file.path(), Some(file.digest))?;
         }
         // A folder may serve only as the start of a name such as `../a.h`.
-        for folder in
-            reads.folders.iter().filter(|folder| reads.sources.iter().any(|path| path.starts_with(folder)))
+        for folder in dependencies
+            .folders
+            .iter()
+            .filter(|folder| dependencies.sources.iter().any(|path| path.starts_with(folder)))
         {
             inputs.add_folder(folder)?;
         }
@@ -121,8 +127,9 @@ impl<'a> Cluster<'a> {
         }
         let scratch = task.workspace.scratch().to_string_lossy();
         ensure!(!line.iter().any(|word| word.contains(&*scratch)), "an option names a temporary file");
-        let base = self.client.settings.base_folder.as_ref().filter(|_| !reads.cc1.records_folder());
-        let line = base.and_then(|base| front_end::without_base(&line, &reads.sources, base)).unwrap_or(line);
+        let base = self.client.settings.base_folder.as_ref().filter(|_| !dependencies.cc1.records_folder());
+        let line =
+            base.and_then(|base| front_end::without_base(&line, &dependencies.sources, base)).unwrap_or(line);
         let action = inputs.stage(
             task.private_file("remote"),
             line,
@@ -132,15 +139,31 @@ impl<'a> Cluster<'a> {
         Ok(Staged { action, may_be_cached })
     }
 
+    /// Lays out a process that names all its files, in the new `folder`.
+    pub fn stage_self_contained(
+        &self,
+        launch: &Launch,
+        files: &SelfContained,
+        folder: PathBuf,
+        may_be_cached: bool,
+    ) -> Result<Staged> {
+        let mut line = front_end::line(&[&[launch.program.clone().into()], &launch.args[..]].concat())?;
+        let mut inputs = Inputs::default();
+        for word in line.iter_mut().filter(|word| files.inputs.iter().any(|path| path == Path::new(word))) {
+            *word = inputs.add_temporary(word.as_ref())?;
+        }
+        Ok(Staged { action: inputs.stage(folder, line, false, &self.toolchain.facts)?, may_be_cached })
+    }
+
     fn give_up(&self, why: &anyhow::Error) {
         // A client that we ended ourselves says nothing about the cluster.
         if supervisor::is_stopping() {
             return;
         }
         let why = format!("{why:#}");
-        if self.outage.begin(&why) {
-            let (address, minutes) = (&self.client.settings.address, outage::PAUSE.as_secs() / 60);
-            say(format!(
+        if self.breaker.trip(Failure::CannotRead) {
+            let (address, minutes) = (&self.client.settings.address, PAUSE / 60);
+            eprint(format!(
                 "hipdrv: warning: cannot use the cluster at {address}: {why}\n  \
                  help: jobs run here for {minutes} minutes, or until 'hipdrv doctor' finds it sound\n"
             ));
@@ -169,7 +192,7 @@ impl<'a> Cluster<'a> {
             );
             Ok(())
         });
-        trial.map(|()| self.outage.end()).map_err(|why| {
+        trial.map(|()| self.breaker.reset()).map_err(|why| {
             anyhow::anyhow!(
                 "cannot use the cluster at {}: {why:#}\n  help: check HIPDRV_REMOTE and HIPDRV_REMOTE_OPTIONS, and that every worker has this very {}",
                 self.client.settings.address,
@@ -184,7 +207,23 @@ fn lists_own_headers(compile: &Compile) -> bool {
     compile.depfile.is_some_and(|depfile| !depfile.lists_system_headers)
 }
 
+/// Unlike `fs::copy`, this leaves the worker's permissions behind.
+fn put(from: &Path, to: &Path) -> Result<()> {
+    let mut content = fs::File::open(from).with_context(|| format!("the worker left no {}", to.display()))?;
+    Ok(std::io::copy(&mut content, &mut fs::File::create(to)?).map(drop)?)
+}
+
 impl Reply {
+    /// Moves the results of a process that succeeded to its files. A failure is best seen here.
+    pub fn deliver_self_contained(&self, launch: &Launch, files: &SelfContained) -> Result<Finished> {
+        ensure!(self.finished.succeeded(), "it failed on the worker");
+        put(&self.action.output("product"), &files.output)?;
+        for (name, file) in [("stdout", &launch.stdout), ("stderr", &launch.stderr)] {
+            fs::write(file, fs::read(self.action.folder.join(name)).unwrap_or_default())?;
+        }
+        Ok(self.finished)
+    }
+
     /// Checks that the worker saw what we saw, and moves its results to the task's files and `depfile`.
     pub fn deliver(&self, scan: &Scan, depfile: &Path) -> Result<()> {
         let (action, task, code) = (&self.action, &scan.task, self.finished.exit.status.code().unwrap_or(-1));
@@ -194,10 +233,10 @@ impl Reply {
         let read: Vec<PathBuf> = depfile::prerequisites(&listed).iter().map(|name| os(name).into()).collect();
         let messages = fs::read(action.folder.join("stderr")).unwrap_or_default();
         let agrees = if code == 0 {
-            read == scan.reads.sources
+            read == scan.dependencies.sources
         } else {
             // Clang reads no further after a fatal error.
-            let sources: BTreeSet<&PathBuf> = scan.reads.sources.iter().collect();
+            let sources: BTreeSet<&PathBuf> = scan.dependencies.sources.iter().collect();
             let is_workers_fault = ["file not found", "unable to open output", "IO failure"]
                 .iter()
                 .any(|text| messages.contains_str(text));
@@ -205,15 +244,9 @@ impl Reply {
         };
         ensure!(agrees, "the worker did not find the same files");
 
-        let put = |from: &Path, to: &Path| -> Result<()> {
-            // Not `fs::copy`, which would bring the worker's permissions along.
-            let mut content =
-                fs::File::open(from).with_context(|| format!("the worker left no {}", to.display()))?;
-            Ok(std::io::copy(&mut content, &mut fs::File::create(to)?).map(drop)?)
-        };
         if code == 0 {
             put(&action.output(if lists_own_headers(scan.compile) { "own.d" } else { "all.d" }), depfile)?;
-            crate::cache::outputs(task).try_for_each(|output| put(&action.output("product"), output))?;
+            outputs(task).try_for_each(|output| put(&action.output("product"), output))?;
         }
         fs::write(task.stdout(), fs::read(action.folder.join("stdout")).unwrap_or_default())?;
         fs::write(task.stderr(), [scan.driver_messages, &messages].concat())?;

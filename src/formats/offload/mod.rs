@@ -10,5 +10,4 @@ pub mod kpack;
 pub(super) mod offload_binary;
 pub mod package;
 pub mod rdc_object;
-pub mod retarget;
 pub mod scan;

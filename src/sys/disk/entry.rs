@@ -1,8 +1,8 @@
 //! Private, checksummed records. One that is missing, damaged or of another kind reads as `None`.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::fs::{self, DirBuilder};
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -60,22 +60,6 @@ fn untrusted(path: &Path) -> io::Error {
     io::Error::other(format!("{} belongs to another user, or others can write to it", path.display()))
 }
 
-pub fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    // Opening a FIFO would block.
-    if !path.is_file() {
-        return None;
-    }
-    decode(path.file_name()?, File::open(path).ok()?)
-}
-
-pub fn write(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    // A signal kills tools and removes their files, so what was seen since it came may be false.
-    crate::sys::process::supervisor::halt_if_dying();
-    let mut file = temporary_beside(path)?;
-    file.write_all(&encode(path.file_name().unwrap_or_default(), value)?)?;
-    Ok(file.persist(path).map(drop)?)
-}
-
 pub fn decode<T: DeserializeOwned>(name: &OsStr, record: impl Read) -> Option<T> {
     let mut bytes = Vec::with_capacity(64 << 10);
     record.take(MAX_RECORD_SIZE).read_to_end(&mut bytes).ok()?;
@@ -122,22 +106,15 @@ mod tests {
 
     #[test]
     fn any_damage_reads_as_nothing() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("kind/record");
-        write(&path, &("text", 7u64)).unwrap();
-        assert_eq!(read(&path), Some(("text".to_owned(), 7u64)));
-        let sound = fs::read(&path).unwrap();
+        let read = |name: &str, bytes: &[u8]| decode::<(String, u64)>(name.as_ref(), bytes);
+        let sound = encode("record".as_ref(), &("text", 7u64)).unwrap();
+        assert_eq!(read("record", &sound), Some(("text".to_owned(), 7)));
+        assert_eq!(read("other", &sound), None);
         for at in 0..sound.len() {
             let mut flipped = sound.clone();
             flipped[at] ^= 1;
-            for damaged in [&flipped[..], &sound[..at]] {
-                fs::write(&path, damaged).unwrap();
-                assert_eq!(read::<(String, u64)>(&path), None);
-            }
+            assert_eq!([read("record", &flipped), read("record", &sound[..at])], [None, None]);
         }
-        let other = folder.path().join("other");
-        fs::write(&other, sound).unwrap();
-        assert_eq!(read::<(String, u64)>(&other), None);
     }
 
     #[test]

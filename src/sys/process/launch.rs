@@ -8,7 +8,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -35,6 +35,25 @@ pub struct Exit {
     pub status: ExitStatus,
     pub peak_memory: u64,
     pub cpu_time: Duration,
+}
+
+/// Work that has ended, in a process or not.
+#[derive(Debug, Clone, Copy)]
+pub struct Finished {
+    pub exit: Exit,
+    pub started: SystemTime,
+    pub time: Duration,
+}
+
+impl Finished {
+    /// Describes work that began at `started` and has just ended.
+    pub fn since(started: SystemTime, exit: Exit) -> Self {
+        Self { exit, started, time: started.elapsed().unwrap_or_default() }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.exit.status.success()
+    }
 }
 
 impl Launch {
@@ -67,7 +86,7 @@ impl Launch {
 
     /// Shows `stop` the first file that the program finishes in `folder`, as soon as it can, and ends
     /// the program if `stop` says so. Also returns whether it did.
-    pub fn run_watching(&self, folder: &Path, stop: impl FnOnce(&Path) -> bool) -> Result<(Exit, bool)> {
+    pub fn run_watching(&self, folder: &Path, stop: impl FnOnce(&Path) -> bool) -> Result<Exit> {
         fs::create_dir_all(folder)?;
         // A user may have only so many of these; the file is then shown when the program has ended.
         let events = inotify::init(inotify::CreateFlags::CLOEXEC).and_then(|events| {
@@ -76,7 +95,7 @@ impl Launch {
         let (has_ended, ended) = io::pipe()?;
         let child = self.start()?;
         let pid = Pid::from_raw(child as i32).context("a child has no id")?;
-        let was_stopped = std::thread::scope(|scope| {
+        std::thread::scope(|scope| {
             scope.spawn(move || {
                 // It is not reaped yet, so no other process can have its id while it may be ended.
                 let _ =
@@ -87,16 +106,13 @@ impl Launch {
             news.extend(events.iter().map(|events| PollFd::new(events, PollFlags::IN)));
             let _ = retry_on_intr(|| poll(&mut news, None));
             let file = fs::read_dir(folder).ok().and_then(|mut files| files.next()?.ok());
-            let stops = file.is_some_and(|file| stop(&file.path())) && news[0].revents().is_empty();
-            if stops {
+            if file.is_some_and(|file| stop(&file.path())) && news[0].revents().is_empty() {
                 kill_with_descendants(pid);
             }
-            stops
         });
         // Closing it waits for the kernel, for longer than a small compile takes.
         let _ = std::thread::Builder::new().spawn(move || drop(events));
-        let exit = wait(child)?;
-        Ok((exit, was_stopped && !exit.status.success()))
+        Ok(wait(child)?)
     }
 
     fn start(&self) -> Result<u32> {

@@ -4,4 +4,4 @@ mod launch;
 pub mod supervisor;
 pub mod watchdog;
 
-pub use launch::{Exit, Launch, capture, replace_with, run_in_our_place};
+pub use launch::{Exit, Finished, Launch, capture, replace_with, run_in_our_place};

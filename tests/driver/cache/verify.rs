@@ -106,7 +106,7 @@ fn with_a_share_a_wrong_shortcut_is_off_until_the_cache_is_cleared() {
     };
     assert_eq!(twins_with(project.set("HIPDRV_JOBS", "1"), 1), 2);
     // The pair now has gfx1032's number for its second GPU.
-    project.edit_records(|kind| kind == "twins", |pair| vec![pair[0], 0x38, pair[2]]);
+    project.edit_records(|kind| kind == "twins", |pair| vec![pair[0], pair[1], 0x38, pair[3]]);
     let line = format!("{TWINS} -DVALUE=2");
     let said = project.bare_hipdrv(&line).env("HIPDRV_VERIFY", NEARLY_ALL).ok().stderr;
     assert_contains(&said, &["hipdrv: warning: ", "after a twin GPU's result", "that shortcut is off"]);

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use crate::args::{CommandLine, Id};
 use crate::job::{FileId, Job, Place, Plan};
-use crate::run::say;
 use crate::sys::env::Env;
+use crate::sys::streams::eprint;
 use crate::text::command_line;
 use crate::toolchain::Install;
 use stable::Roles;
@@ -92,7 +92,7 @@ pub fn plan(
     if form.json {
         crate::commands::json::print(&mut io::stdout().lock(), &listing.json(shown))?;
     } else {
-        say(listing.script());
+        eprint(listing.script());
     }
     Ok(())
 }

@@ -1,0 +1,215 @@
+//! Gathers the events of one command, and shows them as counts, as a trace and as explanations.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+
+use super::counter::counted_kind;
+use super::trace::{Cause, CauseKind, Trace, TraceRecord};
+use super::{Counter, Event, Miss, Purpose, Served, without_value};
+use crate::job::{Bypass, JobKind, Plan};
+use crate::sys::env::Env;
+use crate::sys::process::{Exit, Finished};
+use crate::sys::streams::eprint;
+
+#[derive(Default)]
+struct JobLog {
+    /// This is set once the job has ended.
+    served: Option<Served>,
+    saved: Duration,
+    miss: Option<Miss>,
+    bypass: Option<Bypass>,
+    has_cluster_failed: bool,
+    was_queued: bool,
+    declined: Vec<Cause>,
+    notes: Vec<String>,
+    counted: Vec<Counter>,
+    /// The process that gave the job's result, if one did, and how many were run for other purposes.
+    own: Option<Finished>,
+    added: BTreeMap<Purpose, usize>,
+}
+
+pub struct EventLog<'a> {
+    plan: &'a Plan,
+    /// The jobs with no source of their own are traced under this path.
+    subject: &'a Path,
+    pub explains: bool,
+    trace: Option<Trace>,
+    jobs: Vec<Mutex<JobLog>>,
+}
+
+impl<'a> EventLog<'a> {
+    pub fn open(plan: &'a Plan, subject: &'a Path, env: &Env) -> Result<Self> {
+        let jobs = plan.jobs.iter().map(|_| Mutex::default()).collect();
+        Ok(Self {
+            plan,
+            subject,
+            explains: env.switch("HIPDRV_EXPLAIN", false)?,
+            trace: Trace::open(env)?,
+            jobs,
+        })
+    }
+
+    pub fn is_tracing(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    fn job(&self, index: usize) -> MutexGuard<'_, JobLog> {
+        self.jobs[index].lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notes an event of the job at `index`, which waited for the jobs in `after`.
+    pub fn record(&self, index: usize, after: &[usize], event: Event) {
+        let mut log = self.job(index);
+        match event {
+            Event::Missed(miss) => log.miss = Some(miss),
+            Event::MissedLink => {
+                let text = "this code was not linked before, by this lld with these options";
+                let first = Miss::new(CauseKind::FirstBuild, "", text);
+                let of_input = after.iter().find_map(|&earlier| self.job(earlier).miss.clone());
+                log.miss = Some(Miss { cause: of_input.map_or(first.cause, |miss| miss.cause), ..first });
+            }
+            Event::Bypassed(reason) => log.bypass(reason),
+            Event::Declined(cause) => {
+                let what = match cause.kind {
+                    CauseKind::NoHeaderReuse => "no header reuse",
+                    CauseKind::NoTwin => "no twin",
+                    _ => "runs here, not on the cluster",
+                };
+                log.notes.push(format!("{what}: {}", cause.subject));
+                log.declined.push(cause);
+            }
+            Event::ClusterFailed => log.has_cluster_failed = true,
+            Event::Queued => log.was_queued = true,
+            Event::Ran(purpose, finished) => {
+                let added = match purpose {
+                    Purpose::OWN => log.own.replace(finished).map(|earlier| (Purpose::DISCARDED, earlier)),
+                    _ => Some((purpose, finished)),
+                };
+                if let Some((purpose, finished)) = added {
+                    *log.added.entry(purpose).or_default() += 1;
+                    self.trace(index, after, &log, purpose, &finished);
+                }
+            }
+            Event::Note(text) => log.notes.push(text),
+            Event::Counted(counter) => log.counted.push(counter),
+            Event::Ended { served, saved, whole } => {
+                (log.served, log.saved) = (Some(served), saved);
+                // Neither a wait for a slot nor an added job's cost is its own.
+                let started =
+                    if log.was_queued || !log.added.is_empty() { SystemTime::now() } else { whole.started };
+                let mut own = log.own.unwrap_or(Finished::since(started, Exit::default()));
+                own.exit.status = whole.exit.status;
+                self.trace(index, after, &log, Purpose::OWN, &own);
+            }
+        }
+    }
+
+    fn trace(&self, index: usize, after: &[usize], log: &JobLog, purpose: Purpose, finished: &Finished) {
+        let (Some(trace), job) = (&self.trace, &self.plan.jobs[index]) else { return };
+        let source = job.source.as_deref().unwrap_or(self.subject);
+        let mut record = TraceRecord {
+            number: index,
+            after: after.to_vec(),
+            miss: log.miss.as_ref().map(|miss| miss.cause.clone()),
+            ..trace.record_of(source, &job.side, job.kind(), finished, Served::Ran)
+        };
+        if purpose == Purpose::OWN {
+            record.served = match log.served.unwrap_or_default() {
+                _ if log.has_cluster_failed => Served::Fallback,
+                _ if log.bypass.is_some() => Served::Bypassed,
+                served => served,
+            };
+            (record.saved, record.fallbacks) = (log.saved.as_micros() as u64, log.declined.clone());
+        } else {
+            (record.purpose, record.failed) = (Some(purpose.0.to_owned()), false);
+        }
+        trace.add(&record);
+    }
+
+    /// Lists what the jobs add to each counter.
+    pub fn counts(&self, has_shared_store: bool) -> Vec<(Counter, u64)> {
+        let mut counts = Vec::new();
+        for (index, job) in self.plan.jobs.iter().enumerate() {
+            let log = self.job(index);
+            counts.extend(log.counted.iter().map(|&counter| (counter, 1)));
+            let (Some(kind), Some(served)) = (counted_kind(job), log.served) else { continue };
+            let outcome = match (served, &log.bypass) {
+                (_, Some(reason)) => Counter::Bypassed(reason.describe().0),
+                (Served::Hit | Served::SharedHit, _) => Counter::Hits(kind),
+                (Served::StoppedEarly, _) => Counter::StoppedEarly,
+                (Served::Twin, _) => Counter::Twins,
+                _ => Counter::Misses(kind),
+            };
+            let saved = log.saved.as_millis() as u64;
+            counts.extend([(outcome, 1), (Counter::MillisecondsSaved, saved)]);
+            counts.push((Counter::RemoteFallbacks, log.has_cluster_failed.into()));
+            if served == Served::SharedHit {
+                counts.extend([(Counter::SharedHits, 1), (Counter::SharedMillisecondsSaved, saved)]);
+            } else if has_shared_store && served != Served::Hit && log.bypass.is_none() {
+                counts.push((Counter::SharedMisses, 1));
+            }
+        }
+        counts
+    }
+
+    /// Prints a line for each source and explanation, with the sides that share it.
+    pub fn explain(&self) {
+        let mut lines: Vec<(Option<&Path>, String, Vec<String>)> = Vec::new();
+        for (index, job) in self.plan.jobs.iter().enumerate().filter(|_| self.explains) {
+            let Some(text) = counted_kind(job).and_then(|_| self.job(index).explanation()) else { continue };
+            let side =
+                format!("{}{}", job.side, if job.kind() == JobKind::DeviceLink { " link" } else { "" });
+            let source = job.source.as_deref();
+            match lines.iter_mut().rev().find(|line| (line.0, &line.1) == (source, &text)) {
+                Some((.., sides)) => sides.push(side),
+                None => lines.push((source, text, vec![side])),
+            }
+        }
+        for (source, text, sides) in lines {
+            let source = source.map(|source| format!("{}: ", source.display())).unwrap_or_default();
+            eprint(format!("hipdrv: {source}{}: {text}\n", sides.join(", ")));
+        }
+    }
+}
+
+impl JobLog {
+    fn bypass(&mut self, reason: Bypass) {
+        let why = match &reason {
+            Bypass::UnknownOption(word) => format!("{} ({})", reason.describe().1, without_value(word)),
+            _ => reason.describe().1.to_owned(),
+        };
+        if reason == Bypass::Failed {
+            self.notes.push(format!("not cached: {why}"));
+        } else {
+            self.miss = Some(Miss::new(CauseKind::NotCacheable, &why, format!("not cached: {why}")));
+        }
+        self.bypass = Some(reason);
+    }
+
+    /// Returns `None` for a job that never began, or has nothing to say.
+    fn explanation(&self) -> Option<String> {
+        if self.served.is_none() && self.own.is_none() && self.notes.is_empty() {
+            return None;
+        }
+        let first = match self.served {
+            Some(Served::Hit) => Some("cached".to_owned()),
+            Some(Served::SharedHit) => Some("from the shared cache".to_owned()),
+            _ => self.miss.as_ref().map(|miss| miss.text.clone()),
+        };
+        let mut parts: Vec<String> = first.into_iter().chain(self.notes.iter().cloned()).collect();
+        if !self.added.is_empty() {
+            let counted = |(Purpose(name), &count): (&Purpose, &usize)| {
+                if count > 1 { format!("{count} {name}") } else { (*name).to_owned() }
+            };
+            parts.push(format!(
+                "added jobs: {}",
+                self.added.iter().map(counted).collect::<Vec<_>>().join(", ")
+            ));
+        }
+        Some(parts.join("; ")).filter(|text| !text.is_empty())
+    }
+}

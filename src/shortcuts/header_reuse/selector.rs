@@ -1,0 +1,102 @@
+//! Finds the preambles that one compile could use, and counts how often each is met.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::Reason;
+use super::preamble::{self, Preamble, Start};
+use super::tree::{Tree, folder_of};
+use super::usage::{Usage, UsageStats};
+use crate::cache::{Cache, Key};
+use crate::exec::CompileInvocation;
+use crate::formats::text::directives::HeaderName;
+use crate::job::HeaderSetting;
+use crate::sys::disk::entry::{Digest, digest_of};
+
+/// This is the first clang that keeps each spelling of a folder's path apart.
+const FIRST_TO_KEEP_SPELLINGS: u32 = 19;
+
+/// A selector chooses among the preambles of one compile.
+pub struct PchSelector<'a> {
+    pub(super) clang: CompileInvocation<'a>,
+    pub(super) cache: &'a Cache,
+    pub(super) setting: &'a HeaderSetting,
+    /// The digest of clang, the side and the options that all users of one PCH share.
+    pub(super) family: Digest,
+    /// The shortest comes first.
+    pub(super) preambles: Vec<Preamble>,
+}
+
+fn short_digest(value: &impl Serialize) -> u64 {
+    digest_of(value).first_chunk().copied().map_or(0, u64::from_le_bytes)
+}
+
+impl<'a> PchSelector<'a> {
+    /// Finds and counts the source's preambles. Call it before the compile waits for a slot, so that jobs
+    /// that start together know of each other. `compiler` identifies clang and its environment.
+    pub fn new(
+        clang: &CompileInvocation<'a>,
+        cache: &'a Cache,
+        compiler: &impl Serialize,
+    ) -> Result<Self, Reason> {
+        let (policy, session) = (clang.policy, clang.context.session);
+        let setting = policy.headers.as_ref().map_err(|why| Reason::Off(why.to_string()))?;
+        if setting.warns_of_unused_macros {
+            return Err(Reason::WarnsOfUnusedMacros);
+        }
+        let of_clang = session.toolchain.facts.include_folders.iter().map(PathBuf::from);
+        let system: Vec<PathBuf> = of_clang
+            .chain(setting.system_folders.clone())
+            .chain(session.env.folders("CPLUS_INCLUDE_PATH"))
+            .collect();
+        let folders = [setting.folders.clone(), session.env.folders("CPATH")].concat();
+        let tree = Tree::new(&session.files, setting.quote_folders.clone(), folders, &system);
+        let forced: Vec<HeaderName> = setting
+            .forced
+            .iter()
+            .map(|name| HeaderName { name: name.as_encoded_bytes().into(), is_quoted: true })
+            .collect();
+        let start = Start {
+            forced: &forced,
+            has_wrapper: setting.has_wrapper,
+            keeps_spellings: session.toolchain.facts.major >= FIRST_TO_KEEP_SPELLINGS,
+        };
+        let preambles = preamble::find_all(&policy.source, &start, &tree);
+        if preambles.is_empty() {
+            return Err(Reason::NoPreamble);
+        }
+        let family = digest_of(&(compiler, &setting.shared_flags));
+        let selector = Self { clang: clang.clone(), cache, setting, family, preambles };
+        let source = short_digest(&policy.location.current_folder.join(&policy.source).as_os_str());
+        selector.update_stats(|stats| {
+            for preamble in &selector.preambles {
+                stats.add(source, &selector.usage(preamble));
+            }
+        });
+        Ok(selector)
+    }
+
+    pub(super) fn usage(&self, preamble: &Preamble) -> Usage {
+        let policy = self.clang.policy;
+        let folder = preamble
+            .needs_folder
+            .then(|| (policy.location.current_folder.as_os_str(), folder_of(&policy.source).as_os_str()));
+        Usage {
+            id: short_digest(&(&preamble.text, folder)),
+            headers_hash: short_digest(&preamble.headers_hash),
+            size: preamble.size,
+            is_minor: self.preambles.iter().any(|other| other.size > 2 * preamble.size),
+        }
+    }
+
+    pub(super) fn update_stats(&self, change: impl FnOnce(&mut UsageStats)) -> UsageStats {
+        let mut stats = UsageStats::default();
+        let _ = self.cache.local.update(&Key::new(&self.family), |earlier| {
+            stats = earlier.unwrap_or_default();
+            change(&mut stats);
+            stats.clone()
+        });
+        stats
+    }
+}
