@@ -47,7 +47,7 @@ impl Cache {
         if let Some(record) = self.get(&key) {
             return Ok(Some(record));
         }
-        let _turn = self.take_turn(&key, true).await;
+        let _turn = self.take_turn(&key, self.may_wait).await;
         if let Some(record) = self.local.records(&key).into_iter().next() {
             return Ok(Some(record));
         }

@@ -32,6 +32,8 @@ pub struct Cache {
     pub local: LocalStore,
     /// The shared store is asked for what the local one lacks.
     pub shared: Option<Arc<SharedStore>>,
+    /// A hipdrv that another one runs must not wait for a record, since that one may be computing it.
+    may_wait: bool,
     uploads: Mutex<Vec<JoinHandle<io::Result<()>>>>,
 }
 
@@ -43,14 +45,14 @@ pub struct Traffic {
 }
 
 impl Cache {
-    pub fn without_sharing(local: LocalStore) -> Self {
-        Self { local, shared: None, uploads: Mutex::default() }
+    pub fn without_sharing(local: LocalStore, env: &Env) -> Self {
+        Self { local, shared: None, may_wait: env.get("HIPDRV_DEPTH").is_none(), uploads: Mutex::default() }
     }
 
     /// Adds the shared store that the variables name, if they name one.
     pub fn new(local: LocalStore, env: &Env) -> Result<Self> {
         let shared = SharedStore::open(env, &local)?.map(Arc::new);
-        Ok(Self { shared, ..Self::without_sharing(local) })
+        Ok(Self { shared, ..Self::without_sharing(local, env) })
     }
 
     /// Waits for the uploads, since a CI machine may be gone as soon as the build ends.

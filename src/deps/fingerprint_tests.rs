@@ -64,7 +64,12 @@ fn a_file_is_noticed_wherever_it_would_be_found_and_nowhere_else() {
             ("src/sub/v.h", false),
         ];
         for (new, is_seen) in cases {
-            let disk = Disk::new(&[("src/a.hip", &source), ("late/sub/v.h", ""), ("late/q.h", "")]);
+            let disk = Disk::new(&[
+                ("src/a.hip", &source),
+                ("late/sub/v.h", ""),
+                ("late/q.h", ""),
+                ("early/unused.h", ""),
+            ]);
             let options = ["-D", "HAVE=__has_include(\"extra.h\")"];
             let fingerprint = record(&disk.dependencies(
                 &options,
@@ -170,7 +175,8 @@ fn a_link_that_becomes_a_copy_is_a_change_and_so_is_the_reverse() {
 
 #[test]
 fn a_search_folder_that_comes_goes_or_becomes_another_is_a_change() {
-    let changes: [(fn(&Disk), bool); 4] = [
+    type Edit = fn(&Disk);
+    let changes: [(Edit, bool); 4] = [
         (|disk| disk.write("one/unused.h", ""), false),
         (|disk| fs::remove_dir(disk.path("one")).unwrap(), true),
         (|disk| fs::create_dir(disk.path("missing")).unwrap(), true),

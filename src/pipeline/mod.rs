@@ -89,19 +89,18 @@ impl<'a> Pipeline<'a> {
     async fn compile<'j>(&'j self, context: &JobContext<'j>, compile: &'j Compile) -> Result<Output> {
         let session = context.session;
         let has_help = session.cache.is_some() || session.cluster.is_some();
-        let output = if let Some(clang) = CompileInvocation::of(context, context.task).filter(|_| has_help)
+        if let Some(clang) = CompileInvocation::of(context, context.task).filter(|_| has_help)
             && let Some(key) = clang.key().await?
         {
-            self.serve(Request::Compile(CompileRequest::new(clang, key))).await?
-        } else {
-            let reason = compile.cache_policy.clone().err().unwrap_or(Bypass::HiddenInput);
-            bypass(context, &compile.command(), reason).await?
-        };
-        let messages = context.task.stderr();
-        if !compile.colour && has_text(&messages) {
-            rewrite_lines(&messages, |line, out| out.write_all(&without_colour(line)))?;
+            let output = self.serve(Request::Compile(CompileRequest::new(clang, key))).await?;
+            let messages = context.task.stderr();
+            if !compile.colour && has_text(&messages) {
+                rewrite_lines(&messages, |line, out| out.write_all(&without_colour(line)))?;
+            }
+            return Ok(output);
         }
-        Ok(output)
+        bypass(context, &compile.command(), compile.cache_policy.clone().err().unwrap_or(Bypass::HiddenInput))
+            .await
     }
 
     async fn serve<'j>(&'j self, request: Request<'j>) -> Result<Output> {

@@ -168,7 +168,7 @@ mod tests {
     /// The holder is this same test, in a process of its own.
     #[test]
     fn a_holder_that_is_stopped_or_killed_gives_up_its_claim() {
-        if let Some(path) = crate::sys::env::Env::of_process().path("CLAIM_TO_HOLD") {
+        if let Some(path) = crate::sys::env::Env::of_process().path("claim_to_hold") {
             // SAFETY: restores a default. A shell has its background jobs ignore some signals.
             unsafe { libc::signal(libc::SIGTSTP, libc::SIG_DFL) };
             let _claim = Claim::try_take(&path).unwrap().unwrap();
@@ -181,7 +181,7 @@ mod tests {
             let path = folder.path().join("lock");
             let mut holder = Command::new(std::env::current_exe().unwrap())
                 .args(["--nocapture", "a_holder_that_is_stopped_or_killed_gives_up_its_claim"])
-                .env("CLAIM_TO_HOLD", &path)
+                .env("claim_to_hold", &path)
                 .process_group(0)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null())

@@ -21,7 +21,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Record for Answer<T> {
 
 impl ProbeCache {
     pub fn open(env: &Env) -> Self {
-        Self(LocalStore::open(env).ok().map(Cache::without_sharing))
+        Self(LocalStore::open(env).ok().map(|local| Cache::without_sharing(local, env)))
     }
 
     pub fn is_usable(&self) -> bool {

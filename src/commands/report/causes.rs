@@ -14,7 +14,7 @@ use crate::job::JobKind;
 pub struct ExplainedCause<'a> {
     #[serde(flatten)]
     pub cause: &'a Cause,
-    /// Planned jobs. Those that a strategy added count only towards the times.
+    /// Planned jobs. Those that a shortcut added count only towards the times.
     pub jobs: usize,
     pub files: usize,
     pub seconds: f64,

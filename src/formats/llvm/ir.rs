@@ -123,7 +123,7 @@ mod tests {
     fn fuzzed_text_is_read_without_a_panic() {
         let tokens = ["\n", "!", "\"", " asm ", "module asm", ", !srcloc !"].map(str::as_bytes);
         crate::fuzz::fuzz(vec![MODULE.into()], &tokens, |text| {
-            Ok(IrSummary::read(text)?.includes_files.to_string())
+            Ok(IrSummary::read(text)?.srcloc_hash[0].to_string())
         });
     }
 }

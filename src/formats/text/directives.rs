@@ -167,7 +167,7 @@ mod tests {
         let text = "#define A \"the \\\nname\"\n#error don't use src/*.hip\n#define B /* b */";
         assert_eq!(
             directives(text),
-            ["1:define A \"the name\"", "3:error don't use src/*.hip", "4:define B "]
+            ["1:define A \"the name\"", "3:error don't use src/*.hip", "4:define B"]
         );
     }
 
