@@ -9,6 +9,7 @@ mod genco;
 mod golden;
 mod help;
 mod hipcc;
+mod imports;
 mod inspect;
 mod large_links;
 mod option_table;
