@@ -36,7 +36,7 @@ pub struct EventLog<'a> {
     plan: &'a Plan,
     /// The jobs with no source of their own are traced under this path.
     subject: &'a Path,
-    pub explains: bool,
+    explains: bool,
     trace: Option<Trace>,
     jobs: Vec<Mutex<JobLog>>,
 }
@@ -154,6 +154,13 @@ impl<'a> EventLog<'a> {
             }
         }
         counts
+    }
+
+    /// Explains at once what holds for every job.
+    pub fn explain_command(&self, text: &str) {
+        if self.explains {
+            eprint(format!("hipdrv: {text}\n"));
+        }
     }
 
     /// Prints a line for each source and explanation, with the sides that share it.

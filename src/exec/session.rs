@@ -13,7 +13,6 @@ use crate::events::{Counter, EventLog};
 use crate::job::{Action, Plan};
 use crate::sys::disk::Stamp;
 use crate::sys::env::Env;
-use crate::sys::streams::eprint;
 use crate::toolchain::Toolchain;
 
 pub struct Session<'a> {
@@ -37,7 +36,7 @@ fn is_script(path: &Path) -> bool {
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }
 
-fn open_cache(env: &Env, explains: bool) -> Result<Option<Cache>> {
+fn open_cache(env: &Env, log: &EventLog) -> Result<Option<Cache>> {
     let why = if !env.switch("HIPDRV_CACHE", true)? {
         "HIPDRV_CACHE is off".to_owned()
     } else if env.get("CC_PRINT_OPTIONS").or(env.get("CC_PRINT_HEADERS")).is_some() {
@@ -49,9 +48,7 @@ fn open_cache(env: &Env, explains: bool) -> Result<Option<Cache>> {
             Err(error) => format!("{error:#}"),
         }
     };
-    if explains {
-        eprint(format!("hipdrv: every job runs, with no cache: {why}\n"));
-    }
+    log.explain_command(&format!("every job runs, with no cache: {why}"));
     Ok(None)
 }
 
@@ -71,7 +68,7 @@ impl<'a> Session<'a> {
         });
         Ok(Self {
             max_cache_size: cache::max_size(env)?,
-            cache: open_cache(env, log.explains)?,
+            cache: open_cache(env, &log)?,
             files: Files::new(),
             is_clang_wrapped: Stamp::of(&toolchain.install.clang)
                 != Stamp::of(toolchain.facts.real_clang.as_ref()),

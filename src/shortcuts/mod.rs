@@ -140,6 +140,12 @@ impl<'a> Chain<'a> {
         let context = request.context().clone();
         for (index, shortcut) in self.all.iter().enumerate().skip(self.next) {
             if !is_allowed(&**shortcut, context.session) {
+                if shortcut.is_on() {
+                    context.note(format!(
+                        "{} is not tried, since it once made a difference",
+                        shortcut.info().name
+                    ));
+                }
                 continue;
             }
             match shortcut.serve(request.clone(), Self { next: index + 1, ..self }).await? {

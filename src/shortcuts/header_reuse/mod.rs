@@ -46,8 +46,12 @@ struct HeaderReuse {
 }
 
 pub fn new(session: &Session) -> Result<Box<dyn Shortcut>> {
+    let mut is_on = session.env.switch("HIPDRV_PCH", false)?;
     // A reproducible build wants its functions in one order.
-    let is_on = session.env.switch("HIPDRV_PCH", false)? && session.env.get("SOURCE_DATE_EPOCH").is_none();
+    if is_on && session.env.get("SOURCE_DATE_EPOCH").is_some() {
+        session.log.explain_command("no header reuse: SOURCE_DATE_EPOCH is set");
+        is_on = false;
+    }
     Ok(Box::new(HeaderReuse { is_on }))
 }
 

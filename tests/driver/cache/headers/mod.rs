@@ -132,7 +132,7 @@ fn a_job_that_fails_with_them_runs_again() {
 #[ignore = "needs clang 21"]
 fn it_is_off_where_it_must_be() {
     let cases = [
-        ("HIPDRV_PCH", "off", "", "HIPDRV_PCH"),
+        ("HIPDRV_PCH", "", "", "k.hip: "),
         ("SOURCE_DATE_EPOCH", "1", "", "SOURCE_DATE_EPOCH"),
         ("HIPDRV_PCH", "on", "-Wsystem-headers", "-Wsystem-headers is given"),
         ("HIPDRV_PCH", "on", "-Wunused-macros", "unused macros"),
