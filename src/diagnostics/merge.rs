@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use super::{Kind, split};
 
-/// `said` has each side's name and messages. Each run of messages names its sides if `names_sides`.
-pub fn merge(said: &[(String, &[u8])], names_sides: bool) -> Vec<u8> {
+/// `sides` has each side's name and messages. Each run of messages names its sides if `names_sides`.
+pub fn merge(sides: &[(String, &[u8])], names_sides: bool) -> Vec<u8> {
     let mut merged: Vec<(&[u8], Vec<&str>)> = Vec::new();
     let mut places: HashMap<(&[u8], usize), usize> = HashMap::new();
     let mut counts: Vec<u8> = Vec::new();
-    for (side, text) in said {
+    for (side, text) in sides {
         let mut seen: HashMap<&[u8], usize> = HashMap::new();
         for diagnostic in split(text) {
             let place = match diagnostic.kind {
@@ -35,11 +35,8 @@ pub fn merge(said: &[(String, &[u8])], names_sides: bool) -> Vec<u8> {
     for run in merged.chunk_by(|one, other| one.1 == other.1) {
         run.iter().for_each(|(diagnostic, _)| out.extend(*diagnostic));
         if names_sides {
-            let what = if run.len() == 1 {
-                "message above is".into()
-            } else {
-                format!("{} messages above are", run.len())
-            };
+            let several = format!("{} messages above are", run.len());
+            let what = if run.len() == 1 { "message above is" } else { &several };
             out.extend(format!("hipdrv: note: the {what} from {}\n", run[0].1.join(", ")).bytes());
         }
     }

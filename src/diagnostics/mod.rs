@@ -76,12 +76,8 @@ pub fn split(text: &[u8]) -> Vec<Diagnostic<'_>> {
         at += line.len();
     }
     let ends = starts.iter().skip(1).map(|(start, ..)| *start).chain([text.len()]);
-    let pieces = starts.iter().zip(ends).map(|(&(start, kind, head), end)| Diagnostic {
-        kind,
-        text: &text[start..end],
-        head,
-    });
-    pieces.filter(|piece| !piece.text.is_empty()).collect()
+    let piece = |(&(start, kind, head), end)| Diagnostic { kind, text: &text[start..end], head };
+    starts.iter().zip(ends).map(piece).filter(|piece| !piece.text.is_empty()).collect()
 }
 
 /// The messages as clang gives them for the same files in the folder `to`. None if they name the folder `from`

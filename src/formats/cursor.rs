@@ -1,9 +1,10 @@
 //! Bounds-checked reading of little-endian headers.
 
-use super::FormatError;
+use super::error::{FormatError, malformed};
 
 pub struct Cursor<'a> {
-    rest: &'a [u8],
+    /// The bytes that are not read yet.
+    pub rest: &'a [u8],
     /// What is being read, for the error.
     what: &'static str,
 }
@@ -13,13 +14,13 @@ impl<'a> Cursor<'a> {
         Self { rest: data, what }
     }
 
-    pub fn rest(&self) -> &'a [u8] {
-        self.rest
+    pub fn at(data: &'a [u8], offset: u64, what: &'static str) -> Result<Self, FormatError> {
+        let mut cursor = Self::new(data, what);
+        cursor.bytes(offset).map(|_| cursor)
     }
 
     pub fn bytes(&mut self, count: u64) -> Result<&'a [u8], FormatError> {
-        let bytes = slice(self.rest, 0, count)
-            .ok_or_else(|| FormatError::Malformed(format!("{} ends too early", self.what)))?;
+        let bytes = slice(self.rest, 0, count).ok_or_else(|| malformed!("{} ends too early", self.what))?;
         self.rest = &self.rest[bytes.len()..];
         Ok(bytes)
     }

@@ -24,3 +24,19 @@ impl From<object::Error> for FormatError {
         Self::Malformed(error.to_string())
     }
 }
+
+/// Makes a [`FormatError::Malformed`] from the arguments of `format!`.
+macro_rules! malformed {
+    ($($cause:tt)+) => { $crate::formats::FormatError::Malformed(format!($($cause)+)) };
+}
+
+/// Returns such an error unless the condition holds.
+macro_rules! ensure_sound {
+    ($is_sound:expr, $($cause:tt)+) => {
+        if !$is_sound {
+            return Err($crate::formats::error::malformed!($($cause)+));
+        }
+    };
+}
+
+pub(super) use {ensure_sound, malformed};

@@ -47,7 +47,7 @@ fn fat_binaries() {
     samples.extend([plain, code_object(3), offload_binary(&code_object(1))]);
     fuzz(samples, &[], |data| {
         let mut summary = String::new();
-        scan::scan::<anyhow::Error>(data, &mut |fat_binary| {
+        scan::scan(data, &mut |fat_binary| {
             for entry in fat_binary.entries.iter().filter(|entry| bundle::device_target(entry.id).is_some()) {
                 let code = CodeObject::read(entry.content)?;
                 let waves = code.kernels.iter().flatten().filter_map(|kernel| code.occupancy(kernel));

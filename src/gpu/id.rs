@@ -9,7 +9,7 @@ use super::processors::{nearest, processor};
 const FEATURES: [&str; 2] = ["sramecc", "xnack"];
 
 /// A feature that is `None` was left open: the code works with it on or off.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Default, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TargetId {
     pub processor: String,
     pub sramecc: Option<bool>,
@@ -17,54 +17,31 @@ pub struct TargetId {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum TargetError {
-    #[error(
-        "invalid target ID '{text}': it does not start with a processor name\n  \
-         help: write a GPU and then any features, as in gfx90a or gfx90a:sramecc+:xnack-"
-    )]
-    NoProcessor { text: String },
-    #[error(
-        "invalid target ID '{text}': a feature must follow a colon and end in its sign\n  \
-         help: write {meant}"
-    )]
-    OldSyntax { text: String, meant: String },
-    #[error("invalid target ID '{text}': unknown feature '{feature}'\n  help: {}", feature_help(feature))]
-    UnknownFeature { text: String, feature: String },
-    #[error(
-        "invalid target ID '{text}': feature '{feature}' has no sign\n  \
-         help: write {feature}+ or {feature}-, or leave it out for code that works either way"
-    )]
-    MissingSign { text: String, feature: String },
-    #[error(
-        "invalid target ID '{text}': feature '{feature}' is given twice\n  \
-         help: give it once; to build for both settings, name the GPU once for each"
-    )]
-    RepeatedFeature { text: String, feature: String },
-    #[error(
-        "invalid target ID '{text}': {processor} does not have the feature '{feature}'\n  \
-         help: leave {feature} out for this GPU"
-    )]
-    UnsupportedFeature { text: String, processor: String, feature: String },
-}
-
-fn feature_help(feature: &str) -> String {
-    match nearest(feature, FEATURES) {
-        Some(meant) => format!("did you mean '{meant}'?"),
-        None => "the features are sramecc and xnack".to_owned(),
-    }
+#[error("invalid target ID '{text}': {cause}\n  help: {help}")]
+pub struct TargetError {
+    text: String,
+    cause: String,
+    help: String,
 }
 
 impl TargetId {
     /// Accepts processors that the table lacks, since the clang in use may be newer than it.
     pub fn parse(text: &str) -> Result<TargetId, TargetError> {
+        let invalid = |cause: &str, help: &str| {
+            Err(TargetError { text: text.into(), cause: cause.into(), help: help.into() })
+        };
         // Clang lets one trailing colon pass.
         let mut parts = text.strip_suffix(':').unwrap_or(text).split(':');
         let name = parts.next().unwrap_or_default();
         if !is_processor_name(name) {
-            return Err(match respell_old_syntax(text) {
-                Some(meant) => TargetError::OldSyntax { text: text.into(), meant },
-                None => TargetError::NoProcessor { text: text.into() },
-            });
+            if let Some(meant) = respell_old_syntax(text) {
+                return invalid(
+                    "a feature must follow a colon and end in its sign",
+                    &format!("write {meant}"),
+                );
+            }
+            let help = "write a GPU and then any features, as in gfx90a or gfx90a:sramecc+:xnack-";
+            return invalid("it does not start with a processor name", help);
         }
         let known = processor(name);
         let name = known.map_or(name, |known| known.name);
@@ -74,17 +51,24 @@ impl TargetId {
             let (setting, supported) = match feature {
                 "sramecc" => (&mut id.sramecc, known.is_none_or(|known| known.sramecc)),
                 "xnack" => (&mut id.xnack, known.is_none_or(|known| known.xnack)),
-                _ => return Err(TargetError::UnknownFeature { text: text.into(), feature: feature.into() }),
+                _ => {
+                    let guess = nearest(feature, FEATURES).map(|meant| format!("did you mean '{meant}'?"));
+                    let help = guess.as_deref().unwrap_or("the features are sramecc and xnack");
+                    return invalid(&format!("unknown feature '{feature}'"), help);
+                }
             };
             if !supported {
-                let (processor, feature) = (name.into(), feature.into());
-                return Err(TargetError::UnsupportedFeature { text: text.into(), processor, feature });
+                let help = format!("leave {feature} out for this GPU");
+                return invalid(&format!("{name} does not have the feature '{feature}'"), &help);
             }
             if feature == part {
-                return Err(TargetError::MissingSign { text: text.into(), feature: feature.into() });
+                let help =
+                    format!("write {feature}+ or {feature}-, or leave it out for code that works either way");
+                return invalid(&format!("feature '{feature}' has no sign"), &help);
             }
             if setting.replace(part.ends_with('+')).is_some() {
-                return Err(TargetError::RepeatedFeature { text: text.into(), feature: feature.into() });
+                let help = "give it once; to build for both settings, name the GPU once for each";
+                return invalid(&format!("feature '{feature}' is given twice"), help);
             }
         }
         Ok(id)

@@ -50,16 +50,13 @@ impl Hardware {
             (self.waves_by_workgroups(demand), Limit::Lds),
             (self.waves_by_vgprs(demand.reserved_vgprs, demand.wave_size), Limit::ReservedVgprs),
         ];
-        bounds.into_iter().fold(
-            Occupancy { waves: self.max_waves, limit: None },
-            |tightest, (waves, limit)| {
-                if waves < tightest.waves {
-                    Occupancy { waves: waves.max(1), limit: Some(limit) }
-                } else {
-                    tightest
-                }
-            },
-        )
+        let mut tightest = Occupancy { waves: self.max_waves, limit: None };
+        for (waves, limit) in bounds {
+            if waves < tightest.waves {
+                tightest = Occupancy { waves: waves.max(1), limit: Some(limit) };
+            }
+        }
+        tightest
     }
 
     /// The registers that a kernel descriptor's count of blocks stands for.

@@ -11,6 +11,8 @@ pub struct Processor {
     /// The generic target whose code this processor also runs.
     pub generic: Option<&'static str>,
     pub hardware: &'static Hardware,
+    /// Clang still takes these chip names in place of `name`.
+    aliases: &'static [&'static str],
 }
 
 /// What the waves on a compute unit share, and so what bounds occupancy.
@@ -58,7 +60,7 @@ const GFX125: Hardware =
 const GFX13: Hardware = Hardware { lds: 96 << 10, ..RDNA2 };
 
 const fn gpu(name: &'static str, mach: u8, hardware: &'static Hardware) -> Processor {
-    Processor { name, mach, xnack: false, sramecc: false, generic: None, hardware }
+    Processor { name, mach, xnack: false, sramecc: false, generic: None, hardware, aliases: &[] }
 }
 
 impl Processor {
@@ -70,26 +72,30 @@ impl Processor {
         Self { sramecc: true, ..self }
     }
 
+    const fn known_as(self, aliases: &'static [&'static str]) -> Self {
+        Self { aliases, ..self }
+    }
+
     const fn under(self, generic: &'static str) -> Self {
         Self { generic: Some(generic), ..self }
     }
 }
 
 static PROCESSORS: &[Processor] = &[
-    gpu("gfx600", 0x20, &GFX6),
-    gpu("gfx601", 0x21, &GFX6),
-    gpu("gfx602", 0x3a, &GFX6),
-    gpu("gfx700", 0x22, &GFX7),
-    gpu("gfx701", 0x23, &GFX7),
+    gpu("gfx600", 0x20, &GFX6).known_as(&["tahiti"]),
+    gpu("gfx601", 0x21, &GFX6).known_as(&["pitcairn", "verde"]),
+    gpu("gfx602", 0x3a, &GFX6).known_as(&["hainan", "oland"]),
+    gpu("gfx700", 0x22, &GFX7).known_as(&["kaveri"]),
+    gpu("gfx701", 0x23, &GFX7).known_as(&["hawaii"]),
     gpu("gfx702", 0x24, &GFX7),
-    gpu("gfx703", 0x25, &GFX7),
-    gpu("gfx704", 0x26, &GFX7),
+    gpu("gfx703", 0x25, &GFX7).known_as(&["kabini", "mullins"]),
+    gpu("gfx704", 0x26, &GFX7).known_as(&["bonaire"]),
     gpu("gfx705", 0x3b, &GFX7),
-    gpu("gfx801", 0x28, &GCN).with_xnack(),
-    gpu("gfx802", 0x29, &GCN),
-    gpu("gfx803", 0x2a, &GCN),
-    gpu("gfx805", 0x3c, &GCN),
-    gpu("gfx810", 0x2b, &GCN).with_xnack(),
+    gpu("gfx801", 0x28, &GCN).with_xnack().known_as(&["carrizo"]),
+    gpu("gfx802", 0x29, &GCN).known_as(&["iceland", "tonga"]),
+    gpu("gfx803", 0x2a, &GCN).known_as(&["fiji", "polaris10", "polaris11"]),
+    gpu("gfx805", 0x3c, &GCN).known_as(&["tongapro"]),
+    gpu("gfx810", 0x2b, &GCN).with_xnack().known_as(&["stoney"]),
     gpu("gfx900", 0x2c, &GCN).with_xnack().under("gfx9-generic"),
     gpu("gfx902", 0x2d, &GCN).with_xnack().under("gfx9-generic"),
     gpu("gfx904", 0x2e, &GCN).with_xnack().under("gfx9-generic"),
@@ -143,26 +149,9 @@ static PROCESSORS: &[Processor] = &[
     gpu("gfx13-generic", 0x63, &GFX13),
 ];
 
-/// Chip names that clang still takes in place of a `gfx` name.
-const ALIASES: &[(&str, &[&str])] = &[
-    ("gfx600", &["tahiti"]),
-    ("gfx601", &["pitcairn", "verde"]),
-    ("gfx602", &["hainan", "oland"]),
-    ("gfx700", &["kaveri"]),
-    ("gfx701", &["hawaii"]),
-    ("gfx703", &["kabini", "mullins"]),
-    ("gfx704", &["bonaire"]),
-    ("gfx801", &["carrizo"]),
-    ("gfx802", &["iceland", "tonga"]),
-    ("gfx803", &["fiji", "polaris10", "polaris11"]),
-    ("gfx805", &["tongapro"]),
-    ("gfx810", &["stoney"]),
-];
-
 /// Looks a processor up by its `gfx` name or an old chip name.
 pub fn processor(name: &str) -> Option<&'static Processor> {
-    let name = ALIASES.iter().find(|(_, aliases)| aliases.contains(&name)).map_or(name, |(name, _)| name);
-    PROCESSORS.iter().find(|processor| processor.name == name)
+    PROCESSORS.iter().find(|processor| processor.name == name || processor.aliases.contains(&name))
 }
 
 pub fn processor_with_mach(mach: u8) -> Option<&'static Processor> {

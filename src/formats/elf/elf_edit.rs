@@ -8,7 +8,7 @@ use object::pod::{bytes_of, bytes_of_slice};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable};
 use object::{LittleEndian as LE, pod};
 
-use crate::formats::FormatError;
+use crate::formats::error::{FormatError, malformed};
 
 /// The file header keeps the number of sections at this offset, unless it reaches the limit below.
 const COUNT_AT: usize = 60;
@@ -49,7 +49,8 @@ impl<'a> Edit<'a> {
 
     /// Adds a section that linkers leave out of their output.
     pub fn add_excluded(&mut self, name: &[u8], content: &'a [u8]) -> Result<(), FormatError> {
-        let mut section = blank_section();
+        let zeros = [0; size_of::<SectionHeader64<LE>>()];
+        let mut section: SectionHeader64<LE> = *pod::from_bytes(&zeros).expect("it is the type's size").0;
         section.sh_name.set(LE, (self.names()?.1.len() + self.new_names.len()) as u32);
         section.sh_type.set(LE, object::elf::SHT_PROGBITS);
         section.sh_flags.set(LE, object::elf::SHF_EXCLUDE);
@@ -68,10 +69,8 @@ impl<'a> Edit<'a> {
 
     fn names(&self) -> Result<(usize, &'a [u8]), FormatError> {
         let index = self.header.shstrndx(LE, self.data)? as usize;
-        let section = self
-            .sections
-            .get(index)
-            .ok_or_else(|| FormatError::malformed("the ELF section names are missing"))?;
+        let section =
+            self.sections.get(index).ok_or_else(|| malformed!("the ELF section names are missing"))?;
         Ok((index, section.data(LE, self.data)?))
     }
 
@@ -112,8 +111,4 @@ impl<'a> Edit<'a> {
         }
         Ok(())
     }
-}
-
-fn blank_section() -> SectionHeader64<LE> {
-    *pod::from_bytes(&[0; size_of::<SectionHeader64<LE>>()]).expect("the size is the type's own").0
 }

@@ -37,8 +37,9 @@ const LEFT_OUT: [&str; 7] =
 /// A kernel's descriptor holds the distance to the kernel's code here.
 const ENTRY_OFFSET: u64 = 16;
 
+type Elf<'a> = ElfFile64<'a, LE>;
 /// A section's index and an offset in it.
-type Place = (usize, u64);
+type Location = (usize, u64);
 /// What to call each thing that is compared, and the hashes of all things with that name.
 type Contents = BTreeMap<String, Vec<u64>>;
 
@@ -50,9 +51,9 @@ pub fn first_difference(a: &[u8], b: &[u8]) -> Result<Option<String>> {
     Ok(differing.min_by_key(|name| (name.contains(' '), *name)).cloned())
 }
 
-enum Target<'a> {
+enum Referent<'a> {
     Name(&'a [u8], i64),
-    Place(Place),
+    Location(Location),
 }
 
 #[derive(Default)]
@@ -71,7 +72,7 @@ struct Section<'a> {
     bytes: Vec<u8>,
     pieces: BTreeMap<u64, Piece<'a>>,
     /// The kind and target of each address that it holds, by offset.
-    references: BTreeMap<u64, (u64, Target<'a>)>,
+    references: BTreeMap<u64, (u64, Referent<'a>)>,
 }
 
 type Sections<'a> = BTreeMap<usize, Section<'a>>;
@@ -87,7 +88,7 @@ fn word(bytes: &[u8], at: u64) -> Option<u32> {
 }
 
 fn contents(data: &[u8]) -> Result<Contents> {
-    let file = ElfFile64::<LE>::parse(data).context("cannot read an object")?;
+    let file = Elf::parse(data).context("cannot read an object")?;
     let (mut contents, mut sections) = (Contents::new(), Sections::new());
     let header = file.elf_header();
     contents.insert("the header".into(), vec![hash((file.architecture(), header.e_flags.get(LE).0))]);
@@ -147,11 +148,7 @@ fn is_numbered(name: &[u8]) -> bool {
         || matches!(stem, b"" | b"GCC_except_table" | b"__unnamed_")
 }
 
-fn add_symbols<'a>(
-    file: &ElfFile64<'a, LE>,
-    sections: &mut Sections<'a>,
-    contents: &mut Contents,
-) -> Result<()> {
+fn add_symbols<'a>(file: &Elf<'a>, sections: &mut Sections<'a>, contents: &mut Contents) -> Result<()> {
     let symbols = if file.symbol_table().is_some() { file.symbols() } else { file.dynamic_symbols() };
     for symbol in symbols.filter(|symbol| !matches!(symbol.kind(), SymbolKind::Section | SymbolKind::File)) {
         let (name, raw) = (symbol.name_bytes()?, symbol.elf_symbol());
@@ -176,7 +173,7 @@ fn add_symbols<'a>(
     Ok(())
 }
 
-fn place_of(sections: &Sections, address: u64) -> Option<Place> {
+fn place_of(sections: &Sections, address: u64) -> Option<Location> {
     let mut loaded = sections.iter().filter(|(_, section)| section.address > 0);
     let (index, section) =
         loaded.find(|(_, section)| address.wrapping_sub(section.address) < section.size)?;
@@ -201,19 +198,16 @@ fn program_counter(machine: Architecture, code: &[u8], at: u64) -> Option<u64> {
     Some(at + 4 + constant)
 }
 
-fn add_relocations<'a>(file: &ElfFile64<'a, LE>, sections: &mut Sections<'a>) -> Result<()> {
+fn add_relocations<'a>(file: &Elf<'a>, sections: &mut Sections<'a>) -> Result<()> {
     let mut all = Vec::new();
-    if file.kind() == ObjectKind::Relocatable {
+    let table = if file.kind() == ObjectKind::Relocatable {
         for section in file.sections() {
             all.extend(section.relocations().map(|(at, relocation)| ((section.index().0, at), relocation)));
         }
+        file.symbol_table()
     } else {
         let dynamic = file.dynamic_relocations().into_iter().flatten();
         all.extend(dynamic.filter_map(|(at, relocation)| Some((place_of(sections, at)?, relocation))));
-    }
-    let table = if file.kind() == ObjectKind::Relocatable {
-        file.symbol_table()
-    } else {
         file.dynamic_symbol_table()
     };
     for ((index, at), relocation) in all {
@@ -222,21 +216,20 @@ fn add_relocations<'a>(file: &ElfFile64<'a, LE>, sections: &mut Sections<'a>) ->
         let target = if let RelocationTarget::Symbol(symbol) = relocation.target() {
             let symbol = table.context("an object has no symbols")?.symbol_by_index(symbol)?;
             let name = symbol.name_bytes()?;
+            let is_unnamed = symbol.is_local() && (symbol.kind() == SymbolKind::Section || is_numbered(name));
             match symbol.section_index() {
-                Some(home)
-                    if symbol.is_local() && (symbol.kind() == SymbolKind::Section || is_numbered(name)) =>
-                {
+                Some(home) if is_unnamed => {
                     let is_relative =
                         section.kind == SectionKind::Text && relocation.kind() != RelocationKind::Absolute;
                     let origin =
                         program_counter(file.architecture(), &section.bytes, at).filter(|_| is_relative);
                     let offset = symbol.address().wrapping_add_signed(addend);
-                    Target::Place((home.0, offset.wrapping_add(origin.unwrap_or(at)).wrapping_sub(at)))
+                    Referent::Location((home.0, offset.wrapping_add(origin.unwrap_or(at)).wrapping_sub(at)))
                 }
-                _ => Target::Name(name, addend),
+                _ => Referent::Name(name, addend),
             }
         } else {
-            place_of(sections, addend.cast_unsigned()).map_or(Target::Name(b"", addend), Target::Place)
+            place_of(sections, addend.cast_unsigned()).map_or(Referent::Name(b"", addend), Referent::Location)
         };
         if let Some(section) = sections.get_mut(&index) {
             section.references.insert(at, (hash(relocation.flags()), target));
@@ -246,19 +239,16 @@ fn add_relocations<'a>(file: &ElfFile64<'a, LE>, sections: &mut Sections<'a>) ->
 }
 
 /// Turns the relative addresses that the assembler or the linker filled in back into references.
-fn add_resolved_addresses(file: &ElfFile64<LE>, sections: &mut Sections) {
+fn add_resolved_addresses(file: &Elf, sections: &mut Sections) {
     let (machine, is_linked) = (file.architecture(), file.kind() != ObjectKind::Relocatable);
     // Each has its place, its target, and the offset of its upper half, if it has one.
-    let mut found: Vec<(Place, Place, Option<u64>)> = Vec::new();
+    let mut found: Vec<(Location, Location, Option<u64>)> = Vec::new();
     for (&index, section) in sections.iter() {
         let code = &section.bytes[..];
         let target = |at: u64, origin: u64| {
             let offset = origin.wrapping_add_signed(word(code, at)?.cast_signed().into());
-            if is_linked {
-                place_of(sections, section.address.wrapping_add(offset))
-            } else {
-                Some((index, offset))
-            }
+            let address = section.address.wrapping_add(offset);
+            if is_linked { place_of(sections, address) } else { Some((index, offset)) }
         };
         for (&start, piece) in &section.pieces {
             if piece.names.iter().any(|(name, _)| name.ends_with(b".kd")) {
@@ -280,10 +270,8 @@ fn add_resolved_addresses(file: &ElfFile64<LE>, sections: &mut Sections) {
             if !is_address {
                 continue;
             }
-            let Some(target) = program_counter(machine, code, at).and_then(|origin| target(at, origin))
-            else {
-                continue;
-            };
+            let Some(origin) = program_counter(machine, code, at) else { continue };
+            let Some(target) = target(at, origin) else { continue };
             // x86 code is not decoded, so only the very start of a function counts as an address.
             let is_function =
                 || sections[&target.0].pieces.get(&target.1).is_some_and(|piece| piece.end.is_some());
@@ -297,7 +285,7 @@ fn add_resolved_addresses(file: &ElfFile64<LE>, sections: &mut Sections) {
         if section.references.contains_key(&at) {
             continue;
         }
-        section.references.insert(at, (0, Target::Place(target)));
+        section.references.insert(at, (0, Referent::Location(target)));
         for half in [at].into_iter().chain(upper) {
             section.bytes.iter_mut().skip(half as usize).take(4).for_each(|byte| *byte = 0);
         }
@@ -307,8 +295,8 @@ fn add_resolved_addresses(file: &ElfFile64<LE>, sections: &mut Sections) {
 /// Starts a piece wherever a reference leads outside all symbols, and at each record of the unwind table.
 fn cut_unnamed_pieces(sections: &mut Sections) {
     let targets = sections.values().flat_map(|section| section.references.values());
-    let places: Vec<Place> = targets
-        .filter_map(|(_, target)| if let Target::Place(place) = target { Some(*place) } else { None })
+    let places: Vec<Location> = targets
+        .filter_map(|(_, target)| if let Referent::Location(place) = target { Some(*place) } else { None })
         .collect();
     for (index, at) in places {
         let Some(section) = sections.get_mut(&index) else { continue };
@@ -328,10 +316,10 @@ fn cut_unnamed_pieces(sections: &mut Sections) {
 }
 
 /// Hashes each piece, given the hashes so far of the unnamed pieces that it refers to.
-fn hash_pieces(sections: &Sections, so_far: &BTreeMap<Place, u64>) -> BTreeMap<Place, u64> {
-    let describe = |target: &Target| match *target {
-        Target::Name(name, addend) => hash((name, addend)),
-        Target::Place((index, at)) => {
+fn hash_pieces(sections: &Sections, so_far: &BTreeMap<Location, u64>) -> BTreeMap<Location, u64> {
+    let describe = |target: &Referent| match *target {
+        Referent::Name(name, addend) => hash((name, addend)),
+        Referent::Location((index, at)) => {
             let piece = sections.get(&index).and_then(|section| section.pieces.range(..=at).next_back());
             piece.map_or(at, |(&start, piece)| match piece.names.first() {
                 Some((name, _)) => hash((name, at - start)),

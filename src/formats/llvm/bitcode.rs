@@ -69,29 +69,24 @@ pub fn global_strings(data: &[u8]) -> Result<Vec<Vec<u8>>, FormatError> {
 }
 
 /// Says whether the module holds a hash of its own bytes, as for ThinLTO. A damaged file may, so it counts.
-#[cfg_attr(not(test), allow(dead_code))]
 pub fn has_module_hash(data: &[u8]) -> bool {
-    let mut found = false;
-    let walked = walk(
-        data,
-        |block| block == MODULE_BLOCK,
-        |record| found |= (record.block, record.code) == MODULE_HASH,
-    );
-    found || walked.is_err()
+    may_have(data, |block| block == MODULE_BLOCK, |record| (record.block, record.code) == MODULE_HASH)
 }
 
 /// Says whether assembly, an attribute or another unabbreviated record holds one of `words`, which are in
 /// lower case and match in either. A damaged file may, so it counts.
 pub fn has_word(data: &[u8], words: &[&str]) -> bool {
-    let mut found = false;
-    let search = |record: &BitcodeRecord| {
-        // Most records are instructions, whose numbers are too small to be letters.
-        if !record.positions.is_empty() && record.text.iter().any(u8::is_ascii_alphabetic) {
-            let text = record.text.to_ascii_lowercase();
-            found |= words.iter().any(|word| text.contains_str(word));
-        }
+    // Most records are instructions, whose numbers are too small to be letters.
+    let is_text = |record: &BitcodeRecord| {
+        !record.positions.is_empty() && record.text.iter().any(u8::is_ascii_alphabetic)
     };
-    let walked = walk(data, |_| true, search);
+    let has_word = |text: Vec<u8>| words.iter().any(|word| text.contains_str(word));
+    may_have(data, |_| true, |record| is_text(record) && has_word(record.text.to_ascii_lowercase()))
+}
+
+fn may_have(data: &[u8], enters: fn(u64) -> bool, is_wanted: impl Fn(&BitcodeRecord) -> bool) -> bool {
+    let mut found = false;
+    let walked = walk(data, enters, |record| found |= is_wanted(record));
     found || walked.is_err()
 }
 
@@ -121,7 +116,7 @@ pub fn replace_attribute(data: &mut [u8], key: &str, from: &str, to: &str) -> Re
 #[cfg(test)]
 pub mod tests {
     use super::*;
-    use crate::formats::llvm::bitstream::BitWriter;
+    use crate::formats::llvm::bitstream::tests::BitWriter;
 
     const FUNCTION_BLOCK: u64 = 12;
 

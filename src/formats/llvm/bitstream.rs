@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::formats::FormatError;
+use crate::formats::error::{FormatError, malformed};
 
 const END_BLOCK: u64 = 0;
 const ENTER_BLOCK: u64 = 1;
@@ -59,9 +59,7 @@ pub fn walk<'a>(
         BitReader { data, at: 32, inherited: HashMap::new(), enters: &enters, visit: &mut visit };
     // Padding may follow the last block.
     while reader.at / 8 + 8 <= data.len() && reader.bits(2) == Some(ENTER_BLOCK) {
-        reader
-            .block(0)
-            .ok_or_else(|| FormatError::malformed("the LLVM bitcode's records do not fit the file"))?;
+        reader.block(0).ok_or_else(|| malformed!("the LLVM bitcode's records do not fit the file"))?;
     }
     Ok(())
 }
@@ -122,10 +120,8 @@ impl<'a> BitReader<'a, '_> {
                     if number == UNABBREVIATED {
                         self.unabbreviated(&mut record)?;
                     } else {
-                        self.abbreviated(
-                            inherited.iter().chain(&own).nth(number as usize - 4)?,
-                            &mut record,
-                        )?;
+                        let abbreviation = inherited.iter().chain(&own).nth(number as usize - 4)?;
+                        self.abbreviated(abbreviation, &mut record)?;
                     }
                     (self.visit)(&record);
                 }
@@ -178,9 +174,9 @@ impl<'a> BitReader<'a, '_> {
             match operand {
                 Operand::Array => {
                     // An element of no bits could repeat without end.
-                    let element = operands
-                        .next()
-                        .filter(|next| !matches!(next, Operand::Literal(_) | Operand::Fixed(0)))?;
+                    let takes_bits =
+                        |next: &Operand| !matches!(next, Operand::Literal(_) | Operand::Fixed(0));
+                    let element = operands.next().filter(takes_bits)?;
                     for _ in 0..self.variable(6)? {
                         record.text.push(self.byte(element)?);
                     }
@@ -195,71 +191,86 @@ impl<'a> BitReader<'a, '_> {
     }
 }
 
-/// This writes the bitcode of tests. Abbreviation ids are four bits wide in every block.
 #[cfg(test)]
-#[derive(Default)]
-pub struct BitWriter {
-    bits: Vec<bool>,
-    is_in_block: bool,
-}
+pub mod tests {
+    use super::*;
 
-#[cfg(test)]
-impl BitWriter {
-    fn fixed(&mut self, fields: &[(u64, usize)]) -> &mut Self {
-        for &(value, width) in fields {
-            self.bits.extend((0..width).map(|bit| value >> bit & 1 == 1));
+    /// This writes the bitcode of tests. Abbreviation ids are four bits wide in every block.
+    #[derive(Default)]
+    pub struct BitWriter {
+        bits: Vec<bool>,
+        is_in_block: bool,
+    }
+
+    impl BitWriter {
+        fn fixed(&mut self, fields: &[(u64, usize)]) -> &mut Self {
+            for &(value, width) in fields {
+                self.bits.extend((0..width).map(|bit| value >> bit & 1 == 1));
+            }
+            self
         }
-        self
-    }
 
-    fn variable(&mut self, value: u64) -> &mut Self {
-        if value < 32 {
-            self.fixed(&[(value, 6)])
-        } else {
-            self.fixed(&[(value | 32, 6)]).variable(value >> 5)
+        fn variable(&mut self, value: u64) -> &mut Self {
+            if value < 32 {
+                self.fixed(&[(value, 6)])
+            } else {
+                self.fixed(&[(value | 32, 6)]).variable(value >> 5)
+            }
         }
-    }
 
-    fn align(&mut self) -> &mut Self {
-        self.bits.resize(self.bits.len().next_multiple_of(32), false);
-        self
-    }
+        fn align(&mut self) -> &mut Self {
+            self.bits.resize(self.bits.len().next_multiple_of(32), false);
+            self
+        }
 
-    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        bytes.iter().fold(self, |writer, &byte| writer.fixed(&[(byte.into(), 8)]))
-    }
+        fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+            bytes.iter().fold(self, |writer, &byte| writer.fixed(&[(byte.into(), 8)]))
+        }
 
-    pub fn block(&mut self, id: u64, content: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
-        let mut inner = Self { bits: Vec::new(), is_in_block: true };
-        content(&mut inner).fixed(&[(END_BLOCK, 4)]).align();
-        self.fixed(&[(ENTER_BLOCK, if self.is_in_block { 4 } else { 2 }), (id, 8), (4, 4)]).align();
-        self.fixed(&[(inner.bits.len() as u64 / 32, 32)]).bits.extend(inner.bits);
-        self
-    }
+        pub fn block(&mut self, id: u64, content: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+            let mut inner = Self { bits: Vec::new(), is_in_block: true };
+            content(&mut inner).fixed(&[(END_BLOCK, 4)]).align();
+            self.fixed(&[(ENTER_BLOCK, if self.is_in_block { 4 } else { 2 }), (id, 8), (4, 4)]).align();
+            self.fixed(&[(inner.bits.len() as u64 / 32, 32)]).bits.extend(inner.bits);
+            self
+        }
 
-    pub fn record(&mut self, code: u64, text: &[u8]) -> &mut Self {
-        self.fixed(&[(UNABBREVIATED, 4)]).variable(code).variable(text.len() as u64);
-        text.iter().fold(self, |writer, &byte| writer.variable(byte.into()))
-    }
+        pub fn record(&mut self, code: u64, text: &[u8]) -> &mut Self {
+            self.fixed(&[(UNABBREVIATED, 4)]).variable(code).variable(text.len() as u64);
+            text.iter().fold(self, |writer, &byte| writer.variable(byte.into()))
+        }
 
-    /// Defines an abbreviation for records of `code` that are an array of bytes.
-    pub fn define_array(&mut self, code: u64) -> &mut Self {
-        self.fixed(&[(DEFINE_ABBREVIATION, 4), (3, 5), (1, 1), (code, 8), (3 << 1, 4), (1 << 1, 4), (8, 5)])
-    }
+        /// Defines an abbreviation for records of `code` that are an array of bytes.
+        pub fn define_array(&mut self, code: u64) -> &mut Self {
+            self.fixed(&[
+                (DEFINE_ABBREVIATION, 4),
+                (3, 5),
+                (1, 1),
+                (code, 8),
+                (3 << 1, 4),
+                (1 << 1, 4),
+                (8, 5),
+            ])
+        }
 
-    /// Uses the block's first abbreviation.
-    pub fn array(&mut self, text: &[u8]) -> &mut Self {
-        self.fixed(&[(4, 4)]).variable(text.len() as u64).bytes(text)
-    }
+        /// Uses the block's first abbreviation.
+        pub fn array(&mut self, text: &[u8]) -> &mut Self {
+            self.fixed(&[(4, 4)]).variable(text.len() as u64).bytes(text)
+        }
 
-    /// Writes the one record of a block.
-    pub fn blob(&mut self, blob: &[u8]) -> &mut Self {
-        self.fixed(&[(DEFINE_ABBREVIATION, 4), (2, 5), (1, 1), (1, 8), (5 << 1, 4), (4, 4)]);
-        self.variable(blob.len() as u64).align().bytes(blob).align()
-    }
+        /// Writes the one record of a block.
+        pub fn blob(&mut self, blob: &[u8]) -> &mut Self {
+            self.fixed(&[(DEFINE_ABBREVIATION, 4), (2, 5), (1, 1), (1, 8), (5 << 1, 4), (4, 4)]);
+            self.variable(blob.len() as u64).align().bytes(blob).align()
+        }
 
-    pub fn finish(&self) -> Vec<u8> {
-        let pack = |bits: &[bool]| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit));
-        super::bitcode::MAGIC.iter().copied().chain(self.bits.chunks(8).map(pack)).collect()
+        pub fn finish(&self) -> Vec<u8> {
+            let pack = |bits: &[bool]| bits.iter().rfold(0, |byte, &bit| byte << 1 | u8::from(bit));
+            crate::formats::llvm::bitcode::MAGIC
+                .iter()
+                .copied()
+                .chain(self.bits.chunks(8).map(pack))
+                .collect()
+        }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::io::{self, Read, Write};
 
-use crate::formats::FormatError;
 use crate::formats::cursor::{Cursor, slice};
+use crate::formats::error::{FormatError, ensure_sound, malformed};
 use crate::gpu::TargetId;
 
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 
-/// Offset, size and id length.
+const WHAT: &str = "the offload bundle";
+/// An entry has an offset, a size and the length of its id.
 const ENTRY_FIELDS_SIZE: u64 = 24;
 /// Far more than there are GPUs; with the next limit, it bounds what a damaged header can cost.
 const MAX_ENTRIES: u64 = 4096;
@@ -61,32 +62,24 @@ pub fn read_prefix(data: &[u8]) -> Result<(Vec<Entry<'_>>, usize), FormatError> 
     let header = data.strip_prefix(MAGIC).ok_or_else(|| FormatError::malformed("not an offload bundle"))?;
     let mut header = Cursor::new(header, "the offload bundle's header");
     let count = header.number(8)?;
-    if count > MAX_ENTRIES {
-        return Err(FormatError::Malformed(format!(
-            "the offload bundle claims {count} entries, and the limit is {MAX_ENTRIES}"
-        )));
-    }
+    ensure_sound!(count <= MAX_ENTRIES, "{WHAT} claims {count} entries, and the limit is {MAX_ENTRIES}");
     let mut entries = Vec::new();
     let mut end = 0;
     for _ in 0..count {
         let (offset, size, id_length) = (header.number(8)?, header.number(8)?, header.number(8)?);
         let id = id_text(header.bytes(id_length)?)?;
-        let content = slice(data, offset, size).ok_or_else(|| {
-            FormatError::Malformed(format!("the offload bundle's entry '{id}' lies past the end of the data"))
-        })?;
+        let content = slice(data, offset, size)
+            .ok_or_else(|| malformed!("{WHAT}'s entry '{id}' lies past the end of the data"))?;
         end = end.max(offset as usize + content.len());
         entries.push(Entry { id, content });
     }
-    Ok((entries, end.max(data.len() - header.rest().len())))
+    Ok((entries, end.max(data.len() - header.rest.len())))
 }
 
 /// Ids end up in messages and tables, so one that is not a line of text is damage.
 pub(super) fn id_text(id: &[u8]) -> Result<&str, FormatError> {
-    Some(id)
-        .filter(|id| id.len() <= MAX_ID_LENGTH)
-        .and_then(|id| str::from_utf8(id).ok())
-        .filter(|id| !id.contains(char::is_control))
-        .ok_or_else(|| FormatError::malformed("an id in the offload bundle is not a line of text"))
+    let is_line = |id: &&str| id.len() <= MAX_ID_LENGTH && !id.contains(char::is_control);
+    str::from_utf8(id).ok().filter(is_line).ok_or_else(|| malformed!("an id in {WHAT} is not a line of text"))
 }
 
 /// Returns the GPU that an entry is for, or `None` for the host's entry and for other vendors' devices.

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
-use object::{LittleEndian as LE, SectionIndex};
 
 use super::bundle::device_target;
 use crate::formats::FormatError;
@@ -13,6 +13,7 @@ use crate::formats::elf::kernel_metadata::{Kernel, Metadata};
 use crate::gpu::{Demand, Occupancy, TargetId, processor, processor_with_mach};
 
 type ElfHeader = FileHeader64<LE>;
+type Sections<'a> = SectionTable<'a, ElfHeader>;
 
 const OSABI_HSA: u8 = 64;
 const NOTE_METADATA: u32 = 32;
@@ -34,13 +35,9 @@ pub struct CodeObject<'a> {
     pub relocatable: bool,
     /// This is `None` where the metadata is of a kind that we do not read.
     pub kernels: Option<Vec<Kernel<'a>>>,
-    symbols: HashMap<&'a [u8], KernelSymbol>,
-}
-
-#[derive(Debug)]
-enum KernelSymbol {
-    Function { size: u64 },
-    Descriptor { rsrc1: u32 },
+    function_sizes: HashMap<&'a [u8], u64>,
+    /// This has `COMPUTE_PGM_RSRC1` by the name of each kernel descriptor.
+    rsrc1: HashMap<&'a [u8], u32>,
 }
 
 pub fn is_code_object(data: &[u8]) -> bool {
@@ -73,35 +70,49 @@ impl<'a> CodeObject<'a> {
         let sections = header.sections(LE, data)?;
         let version = version(header);
         let readable = version >= Some(FIRST_READABLE_VERSION);
-        let metadata = if readable { metadata(header, &sections, data)? } else { Metadata::default() };
+        let metadata = if readable { metadata(data, &sections)? } else { Metadata::default() };
         let mut target = target_in_flags(header);
         if processor(&target.processor).is_none() {
             target = metadata.target.and_then(|text| device_target(&format!("hip-{text}"))).unwrap_or(target);
         }
-        Ok(Self {
-            target,
-            version,
-            relocatable: header.e_type(LE) == elf::ET_REL,
-            kernels: readable.then_some(metadata.kernels),
-            symbols: symbols(&sections, data)?,
-        })
+        let (relocatable, kernels) = (header.e_type(LE) == elf::ET_REL, readable.then_some(metadata.kernels));
+        let (function_sizes, rsrc1) = Default::default();
+        let mut object = Self { target, version, relocatable, kernels, function_sizes, rsrc1 };
+        object.read_symbols(&sections, data)?;
+        Ok(object)
+    }
+
+    fn read_symbols(&mut self, sections: &Sections<'a>, data: &'a [u8]) -> Result<(), FormatError> {
+        let mut symbols = sections.symbols(LE, data, elf::SHT_DYNSYM)?;
+        if symbols.is_empty() {
+            symbols = sections.symbols(LE, data, elf::SHT_SYMTAB)?;
+        }
+        for (index, symbol) in symbols.enumerate() {
+            let Ok(name) = symbols.symbol_name(LE, symbol) else { continue };
+            let rsrc1 = || {
+                let section = sections.section(symbols.symbol_section(LE, symbol, index).ok()??).ok()?;
+                let offset = symbol.st_value(LE).checked_sub(section.sh_addr(LE))?;
+                let descriptor = slice(section.data(LE, data).ok()?, offset, DESCRIPTOR_SIZE)?;
+                descriptor[RSRC1_OFFSET..].first_chunk().copied().map(u32::from_le_bytes)
+            };
+            if symbol.st_type() == elf::STT_FUNC {
+                self.function_sizes.insert(name, symbol.st_size(LE));
+            } else if symbol.st_size(LE) == DESCRIPTOR_SIZE {
+                self.rsrc1.extend(rsrc1().map(|rsrc1| (name, rsrc1)));
+            }
+        }
+        Ok(())
     }
 
     /// The bytes of a kernel's own instructions; 0 if its symbol is gone.
     pub fn code_size(&self, kernel: &Kernel) -> u64 {
-        match self.symbols.get(kernel.symbol.as_bytes()) {
-            Some(KernelSymbol::Function { size }) => *size,
-            _ => 0,
-        }
+        self.function_sizes.get(kernel.symbol.as_bytes()).copied().unwrap_or(0)
     }
 
     /// Returns `None` for a GPU that our table lacks.
     pub fn occupancy(&self, kernel: &Kernel) -> Option<Occupancy> {
         let hardware = processor(&self.target.processor)?.hardware;
-        let rsrc1 = match self.symbols.get(kernel.descriptor_symbol.as_bytes()) {
-            Some(KernelSymbol::Descriptor { rsrc1 }) => Some(rsrc1),
-            _ => None,
-        };
+        let rsrc1 = self.rsrc1.get(kernel.descriptor_symbol.as_bytes());
         let blocks = rsrc1.map_or(0, |rsrc1| (rsrc1 & RSRC1_VGPR_BLOCKS) + 1);
         Some(hardware.occupancy(&Demand {
             vgprs: kernel.vgprs,
@@ -144,13 +155,9 @@ fn target_in_flags(header: &ElfHeader) -> TargetId {
     TargetId { processor, sramecc, xnack }
 }
 
-fn metadata<'a>(
-    header: &ElfHeader,
-    sections: &SectionTable<'a, ElfHeader>,
-    data: &'a [u8],
-) -> Result<Metadata<'a>, FormatError> {
+fn metadata<'a>(data: &'a [u8], sections: &Sections<'a>) -> Result<Metadata<'a>, FormatError> {
     let note_lists: Vec<_> = if sections.is_empty() {
-        header.program_headers(LE, data)?.iter().map(|segment| segment.notes(LE, data)).collect()
+        header(data)?.program_headers(LE, data)?.iter().map(|segment| segment.notes(LE, data)).collect()
     } else {
         sections.iter().map(|section| section.notes(LE, data)).collect()
     };
@@ -164,34 +171,6 @@ fn metadata<'a>(
         }
     }
     Ok(metadata)
-}
-
-fn symbols<'a>(
-    sections: &SectionTable<'a, ElfHeader>,
-    data: &'a [u8],
-) -> Result<HashMap<&'a [u8], KernelSymbol>, FormatError> {
-    let mut symbols = sections.symbols(LE, data, elf::SHT_DYNSYM)?;
-    if symbols.is_empty() {
-        symbols = sections.symbols(LE, data, elf::SHT_SYMTAB)?;
-    }
-    let rsrc1 = |section: SectionIndex, address: u64| {
-        let section = sections.section(section).ok()?;
-        let offset = address.checked_sub(section.sh_addr(LE))?;
-        let descriptor = slice(section.data(LE, data).ok()?, offset, DESCRIPTOR_SIZE)?;
-        descriptor[RSRC1_OFFSET..].first_chunk().copied().map(u32::from_le_bytes)
-    };
-    let found = symbols.enumerate().filter_map(|(index, symbol)| {
-        let known = match symbol.st_size(LE) {
-            size if symbol.st_type() == elf::STT_FUNC => KernelSymbol::Function { size },
-            DESCRIPTOR_SIZE => {
-                let section = symbols.symbol_section(LE, symbol, index).ok()??;
-                KernelSymbol::Descriptor { rsrc1: rsrc1(section, symbol.st_value(LE))? }
-            }
-            _ => return None,
-        };
-        Some((symbols.symbol_name(LE, symbol).ok()?, known))
-    });
-    Ok(found.collect())
 }
 
 #[cfg(test)]

@@ -3,13 +3,14 @@
 //! The header is the magic, a version and a method of 2 bytes each, the total size (from version 2),
 //! the uncompressed size, and 8 bytes of the bundle's MD5. Sizes take 4 bytes, or 8 from version 3.
 
-use std::io::{self, Read};
+use std::io;
 
 use md5::{Digest, Md5};
 use zstd::zstd_safe::CParameter;
 
-use crate::formats::FormatError;
 use crate::formats::cursor::{Cursor, slice};
+use crate::formats::error::{FormatError, ensure_sound, malformed};
+use crate::formats::inflate::{MAX_SIZE, expand};
 
 pub const MAGIC: &[u8] = b"CCOB";
 /// Clang's level when none is given.
@@ -18,8 +19,6 @@ pub const DEFAULT_LEVEL: i32 = 3;
 const ZLIB: u16 = 0;
 const ZSTD: u16 = 1;
 const HASH_SIZE: usize = 8;
-/// The most that one bundle may expand to. Version 3 exists because real ones passed 4 GiB.
-const MAX_SIZE: u64 = 16 << 30;
 
 /// The widths of the total size and of the uncompressed size in a header of `version`.
 fn size_widths(version: u16) -> Option<(usize, usize)> {
@@ -44,9 +43,8 @@ pub fn compress(bundle: &[u8], version: u16, level: i32) -> io::Result<Vec<u8>> 
     let mut header = [MAGIC, &version.to_le_bytes(), &ZSTD.to_le_bytes()].concat();
     let total = header.len() + total_width + size_width + HASH_SIZE + stream.len();
     if size_width == 4 && u32::try_from(total.max(bundle.len())).is_err() {
-        return Err(invalid(format!(
-            "a compressed bundle of version {version} holds less than 4 GiB\n  help: use version 3"
-        )));
+        let cause = format!("a compressed bundle of version {version} holds less than 4 GiB");
+        return Err(invalid(cause + "\n  help: use version 3"));
     }
     header.extend(&(total as u64).to_le_bytes()[..total_width]);
     header.extend(&(bundle.len() as u64).to_le_bytes()[..size_width]);
@@ -55,82 +53,40 @@ pub fn compress(bundle: &[u8], version: u16, level: i32) -> io::Result<Vec<u8>> 
     Ok(stream)
 }
 
-/// Expands the compressed bundle at the start of `data`.
-pub fn decompress(data: &[u8]) -> Result<Vec<u8>, FormatError> {
-    decompress_prefix(data).map(|(bundle, _)| bundle)
-}
+/// Expands the bundle at the start of `data`, and gives its stored length, for a linker joins many.
+pub fn decompress(data: &[u8]) -> Result<(Vec<u8>, usize), FormatError> {
+    const WHAT: &str = "the compressed bundle";
+    let header = data.strip_prefix(MAGIC).ok_or_else(|| malformed!("not a compressed bundle"))?;
+    let mut header = Cursor::new(header, "the compressed bundle's header");
+    let (version, method) = (header.number(2)? as u16, header.number(2)? as u16);
+    let (total_width, size_width) = size_widths(version)
+        .ok_or_else(|| FormatError::too_new(format!("unknown compressed bundle version {version}")))?;
+    let (total, size) = (header.number(total_width as u64)?, header.number(size_width as u64)?);
+    let hash = header.bytes(HASH_SIZE as u64)?;
+    let limit = MAX_SIZE >> 30;
+    ensure_sound!(size <= MAX_SIZE, "{WHAT} claims to hold {size} bytes, and the limit is {limit} GiB");
+    // Version 1 has no total size: it ends where its stream does.
+    let stored = if version == 1 { Some(data) } else { slice(data, 0, total) };
+    let mut stream = stored
+        .and_then(|stored| stored.get(data.len() - header.rest.len()..))
+        .ok_or_else(|| malformed!("{WHAT} claims to be {total} bytes long, but has {}", data.len()))?;
+    if !matches!(method, ZLIB | ZSTD) {
+        return Err(FormatError::too_new(format!("unknown compression method {method} in a bundle")));
+    }
 
-/// Does as [`decompress`], and also gives the compressed length, for a linker puts many in one section.
-pub fn decompress_prefix(data: &[u8]) -> Result<(Vec<u8>, usize), FormatError> {
-    let header = CompressedHeader::read(data)?;
-    let mut stream = header.stream;
-    // The buffer grows with what the stream really yields, so a false size costs nothing.
     let mut bundle = Vec::new();
-    let limit = header.size + 1;
-    match header.method {
-        ZLIB => flate2::bufread::ZlibDecoder::new(&mut stream).take(limit).read_to_end(&mut bundle),
-        ZSTD => zstd::Decoder::with_buffer(&mut stream)
-            .and_then(|decoder| decoder.single_frame().take(limit).read_to_end(&mut bundle)),
-        method => {
-            return Err(FormatError::too_new(format!("unknown compression method {method} in a bundle")));
-        }
-    }
-    .map_err(|error| FormatError::Malformed(format!("cannot expand the compressed bundle: {error}")))?;
-
-    if bundle.len() as u64 != header.size {
-        return Err(FormatError::Malformed(format!(
-            "the compressed bundle does not expand to the {} bytes that its header claims",
-            header.size
-        )));
-    }
+    let length = expand(&mut stream, method == ZSTD, size, &mut bundle)
+        .map_err(|error| malformed!("cannot expand {WHAT}: {error}"))? as u64;
+    ensure_sound!(length == size, "{WHAT} does not expand to the {size} bytes that its header claims");
     // Clang's zstd frames have no checksum of their own.
-    if Md5::digest(&bundle)[..HASH_SIZE] != *header.hash {
-        return Err(FormatError::malformed("the compressed bundle does not match its hash"));
-    }
-    Ok((bundle, header.total.unwrap_or(data.len() - stream.len())))
-}
-
-struct CompressedHeader<'a> {
-    method: u16,
-    /// Version 1 has none: it ends where its stream does.
-    total: Option<usize>,
-    size: u64,
-    hash: &'a [u8],
-    stream: &'a [u8],
-}
-
-impl<'a> CompressedHeader<'a> {
-    fn read(data: &'a [u8]) -> Result<Self, FormatError> {
-        let fields =
-            data.strip_prefix(MAGIC).ok_or_else(|| FormatError::malformed("not a compressed bundle"))?;
-        let mut fields = Cursor::new(fields, "the compressed bundle's header");
-        let (version, method) = (fields.number(2)? as u16, fields.number(2)? as u16);
-        let (total_width, size_width) = size_widths(version)
-            .ok_or_else(|| FormatError::too_new(format!("unknown compressed bundle version {version}")))?;
-        let (total, size) = (fields.number(total_width as u64)?, fields.number(size_width as u64)?);
-        let hash = fields.bytes(HASH_SIZE as u64)?;
-        if size > MAX_SIZE {
-            return Err(FormatError::Malformed(format!(
-                "the compressed bundle claims to hold {size} bytes, and the limit is {} GiB",
-                MAX_SIZE >> 30
-            )));
-        }
-        if total_width == 0 {
-            return Ok(Self { method, total: None, size, hash, stream: fields.rest() });
-        }
-        let header_size = data.len() - fields.rest().len();
-        let stream = slice(data, 0, total).and_then(|whole| whole.get(header_size..)).ok_or_else(|| {
-            FormatError::Malformed(format!(
-                "the compressed bundle claims to be {total} bytes long, but has {}",
-                data.len()
-            ))
-        })?;
-        Ok(Self { method, total: Some(total as usize), size, hash, stream })
-    }
+    ensure_sound!(Md5::digest(&bundle)[..HASH_SIZE] == *hash, "{WHAT} does not match its hash");
+    Ok((bundle, if version == 1 { data.len() - stream.len() } else { total as usize }))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
 
     fn sample() -> Vec<u8> {
@@ -161,7 +117,7 @@ mod tests {
             for mut data in every_form(&bundle) {
                 let length = data.len();
                 data.extend(b"\0\0CCOB");
-                assert!(decompress_prefix(&data).unwrap() == (bundle.clone(), length));
+                assert!(decompress(&data).unwrap() == (bundle.clone(), length));
             }
         }
     }
@@ -178,7 +134,7 @@ mod tests {
     #[test]
     fn damage_never_gives_other_bytes() {
         crate::fuzz::fuzz(every_form(&sample()).collect(), &[], |data| {
-            assert_eq!(decompress(data)?, sample());
+            assert_eq!(decompress(data)?.0, sample());
             Ok(String::new())
         });
     }

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::gpu_sections::FAT_BINARY_SECTION;
+use super::package;
+use super::scan::FAT_BINARY_SECTION;
 use crate::formats::elf::elf_edit::Edit;
 
 /// The text is unique, so that a second copy in the object can be found.
@@ -23,9 +24,8 @@ pub fn prepare<'a>(host: &'a [u8], copies: usize, fat_binary: &'a [u8]) -> Optio
     if indices().any(|index| matches!(edit.name(index), b".llvmbc" | b".llvm.lto")) {
         return None;
     }
-    let sections: Vec<usize> = indices()
-        .filter(|&index| matches!(edit.name(index), FAT_BINARY_SECTION | super::package::SECTION))
-        .collect();
+    let holds_code = |&index: &usize| matches!(edit.name(index), FAT_BINARY_SECTION | package::SECTION);
+    let sections: Vec<usize> = indices().filter(holds_code).collect();
     match (&sections[..], copies) {
         ([], 0) => Some(Embedding::NotNeeded(host)),
         (&[index], 1) => {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use object::elf;
 use object::write::{Object, Symbol, SymbolSection};
 use object::{Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope};
 
@@ -45,9 +46,9 @@ pub fn write(
         let section = file.add_section(Vec::new(), name.into(), kind);
         file.set_section_data(section, content, align);
         for name in names {
-            let st_info = object::elf::SymbolInfo::new(object::elf::STB_GLOBAL, object::elf::STT_OBJECT);
+            let st_info = elf::SymbolInfo::new(elf::STB_GLOBAL, elf::STT_OBJECT);
             // Protected, so that each shared library registers its own fat binary.
-            let flags = SymbolFlags::Elf { st_info, st_other: object::elf::STV_PROTECTED.into() };
+            let flags = SymbolFlags::Elf { st_info, st_other: elf::STV_PROTECTED.into() };
             file.add_symbol(Symbol {
                 name: name.clone(),
                 value: 0,
@@ -65,12 +66,10 @@ pub fn write(
     // One object without these marks takes them from the whole program, and one with no code meets them all.
     match architecture {
         // Indirect branch tracking and the shadow stack.
-        Architecture::X86_64 => {
-            file.add_elf_gnu_property_u32(object::elf::GNU_PROPERTY_X86_FEATURE_1_AND, 0b11)
-        }
+        Architecture::X86_64 => file.add_elf_gnu_property_u32(elf::GNU_PROPERTY_X86_FEATURE_1_AND, 0b11),
         // Branch targets, signed return addresses and the guarded control stack.
         Architecture::Aarch64 => {
-            file.add_elf_gnu_property_u32(object::elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND, 0b111)
+            file.add_elf_gnu_property_u32(elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND, 0b111)
         }
         _ => {}
     }

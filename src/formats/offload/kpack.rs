@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::formats::FormatError;
 use crate::formats::cursor::{Cursor, slice};
+use crate::formats::error::{FormatError, ensure_sound, malformed};
 use crate::formats::inflate::inflate;
 use crate::formats::msgpack;
 
@@ -42,9 +42,8 @@ impl<'a> Reference<'a> {
 }
 
 fn check_names(names: &[&str], what: &str) -> Result<(), FormatError> {
-    if names.iter().any(|name| name.contains(char::is_control)) {
-        return Err(msgpack::malformed(what, "a name is not a line of text"));
-    }
+    let are_lines = !names.iter().any(|name| name.contains(char::is_control));
+    ensure_sound!(are_lines, "cannot read {what}: a name is not a line of text");
     Ok(())
 }
 
@@ -95,39 +94,26 @@ impl<'a> Packed<'a> {
 }
 
 fn outside() -> FormatError {
-    FormatError::Malformed(format!("{WHAT} points past its end"))
+    malformed!("{WHAT} points past its end")
 }
 
 pub fn read(data: &[u8]) -> Result<Vec<Packed<'_>>, FormatError> {
     let mut header = Cursor::new(data, WHAT);
-    if header.bytes(4)? != MAGIC {
-        return Err(FormatError::malformed("not a kpack archive"));
-    }
+    ensure_sound!(header.bytes(4)? == MAGIC, "not a kpack archive");
     let version = header.number(4)?;
     if version != 1 {
         return Err(FormatError::too_new(format!("unknown kpack archive version {version}")));
     }
-    let contents =
-        usize::try_from(header.number(8)?).ok().and_then(|at| data.get(at..)).ok_or_else(outside)?;
+    let contents = data.get(header.number(8)? as usize..).ok_or_else(outside)?;
     let TableOfContents { compression_scheme, zstd_offset, blobs, toc } = msgpack::read(contents, WHAT)?;
-    let compressed = match compression_scheme.unwrap_or("none") {
-        "none" => false,
-        "zstd-per-kernel" => true,
+    let blob = |blob: &BlobRange| slice(data, blob.offset, blob.size).ok_or_else(outside);
+    let (compressed, blobs) = match compression_scheme.unwrap_or("none") {
+        "none" => (false, blobs.iter().map(blob).collect::<Result<_, _>>()?),
+        "zstd-per-kernel" => (true, frames(data, zstd_offset.ok_or_else(outside)?)?),
         other => {
-            return Err(FormatError::too_new(format!(
-                "unknown compression '{}' in {WHAT}",
-                other.escape_debug()
-            )));
+            let other = other.escape_debug();
+            return Err(FormatError::too_new(format!("unknown compression '{other}' in {WHAT}")));
         }
-    };
-    let blobs = if compressed {
-        frames(data, zstd_offset.ok_or_else(outside)?)?
-    } else {
-        blobs
-            .iter()
-            .map(|blob| slice(data, blob.offset, blob.size))
-            .collect::<Option<_>>()
-            .ok_or_else(outside)?
     };
 
     let mut all = Vec::new();
@@ -147,8 +133,7 @@ pub fn read(data: &[u8]) -> Result<Vec<Packed<'_>>, FormatError> {
 
 /// Reads a count, and then each frame after its length.
 fn frames(data: &[u8], offset: u64) -> Result<Vec<&[u8]>, FormatError> {
-    let mut cursor = Cursor::new(data, WHAT);
-    cursor.bytes(offset)?;
+    let mut cursor = Cursor::at(data, offset, WHAT)?;
     (0..cursor.number(4)?).map(|_| cursor.number(4).and_then(|length| cursor.bytes(length))).collect()
 }
 

@@ -5,7 +5,6 @@ pub mod code_object;
 pub mod compressed;
 pub mod embed;
 pub mod fatbin_object;
-mod gpu_sections;
 pub mod kpack;
 pub(super) mod offload_binary;
 pub mod package;

@@ -5,8 +5,8 @@
 
 use std::borrow::Cow;
 
-use crate::formats::FormatError;
 use crate::formats::cursor::{Cursor, skip_padding, slice};
+use crate::formats::error::{FormatError, ensure_sound, malformed};
 use crate::formats::inflate::inflate;
 
 pub const MAGIC: &[u8] = b"\x10\xff\x10\xad";
@@ -28,14 +28,11 @@ pub struct OffloadBinary<'a> {
     length: usize,
 }
 
-pub struct StoredImage<'a> {
-    /// The id that this code would have in an offload bundle.
-    pub id: String,
-    pub content: &'a [u8],
-}
+/// An image is the id that its code would have in an offload bundle, and that code.
+pub type StoredImage<'a> = (String, &'a [u8]);
 
 fn outside() -> FormatError {
-    FormatError::Malformed(format!("{WHAT} points past its end"))
+    malformed!("{WHAT} points past its end")
 }
 
 /// Reads all the offload binaries in `data`. A partial link joins them, with zeros between.
@@ -57,30 +54,24 @@ pub fn all_images<'a>(binaries: &'a [OffloadBinary]) -> Result<Vec<StoredImage<'
 /// Reads the offload binary at the start of `data`.
 fn read_prefix(data: &[u8]) -> Result<OffloadBinary<'_>, FormatError> {
     let mut header = Cursor::new(data, WHAT);
-    if header.bytes(4)? != MAGIC {
-        return Err(FormatError::malformed("not an offload binary"));
-    }
+    ensure_sound!(header.bytes(4)? == MAGIC, "not an offload binary");
     let version = header.number(4)?;
     if !(1..=3).contains(&version) {
         return Err(FormatError::too_new(format!("unknown offload binary version {version}")));
     }
     let stored = slice(data, 0, header.number(8)?).ok_or_else(outside)?;
     let (entries_at, count_or_size) = (header.number(8)?, header.number(8)?);
-    let entry_count = if version == 1 { 1 } else { count_or_size };
-    if entry_count > MAX_IMAGES {
-        return Err(FormatError::Malformed(format!(
-            "{WHAT} claims {entry_count} images, and the limit is {MAX_IMAGES}"
-        )));
-    }
+    let count = if version == 1 { 1 } else { count_or_size };
+    ensure_sound!(count <= MAX_IMAGES, "{WHAT} claims {count} images, and the limit is {MAX_IMAGES}");
     let expanded_size = if version >= 3 { header.number(8)? } else { 0 };
-    let (header, body) = stored.split_at_checked(data.len() - header.rest().len()).ok_or_else(outside)?;
+    let (header, body) = stored.split_at_checked(data.len() - header.rest.len()).ok_or_else(outside)?;
     let mut data = Cow::Borrowed(stored);
     if expanded_size != 0 {
         data = Cow::Owned(header.to_vec());
         let body_size = expanded_size.checked_sub(header.len() as u64).ok_or_else(outside)?;
         inflate(body, Some(body_size), data.to_mut(), WHAT)?;
     }
-    Ok(OffloadBinary { data, version, entries_at, entry_count, length: stored.len() })
+    Ok(OffloadBinary { data, version, entries_at, entry_count: count, length: stored.len() })
 }
 
 impl OffloadBinary<'_> {
@@ -89,21 +80,21 @@ impl OffloadBinary<'_> {
     }
 
     fn images(&self) -> Result<Vec<StoredImage<'_>>, FormatError> {
-        let mut entry = self.cursor_at(self.entries_at)?;
+        let mut entry = Cursor::at(&self.data, self.entries_at, WHAT)?;
         let mut images = Vec::new();
         for _ in 0..self.entry_count {
             let (_image_kind, offload_kind, flags) = (entry.number(2)?, entry.number(2)?, entry.number(4)?);
             let (strings_at, string_count) = (entry.number(8)?, entry.number(8)?);
             let content = slice(&self.data, entry.number(8)?, entry.number(8)?).ok_or_else(outside)?;
             if self.version == 1 || flags & ONLY_METADATA == 0 {
-                images.push(StoredImage { id: self.id(offload_kind, strings_at, string_count)?, content });
+                images.push((self.id(offload_kind, strings_at, string_count)?, content));
             }
         }
         Ok(images)
     }
 
     fn id(&self, offload_kind: u64, strings_at: u64, string_count: u64) -> Result<String, FormatError> {
-        let mut strings = self.cursor_at(strings_at)?;
+        let mut strings = Cursor::at(&self.data, strings_at, WHAT)?;
         let (mut triple, mut arch) = ("", "");
         for _ in 0..string_count.min(MAX_STRINGS) {
             let (key, value_at) = (self.string(strings.number(8)?, None)?, strings.number(8)?);
@@ -127,19 +118,14 @@ impl OffloadBinary<'_> {
         Ok(format!("{kind}-{triple}{padding}-{arch}"))
     }
 
-    fn cursor_at(&self, offset: u64) -> Result<Cursor<'_>, FormatError> {
-        let mut cursor = Cursor::new(&self.data, WHAT);
-        cursor.bytes(offset).map(|_| cursor)
-    }
-
     fn string(&self, offset: u64, length: Option<u64>) -> Result<&str, FormatError> {
-        let rest = self.cursor_at(offset)?.rest();
+        let rest = Cursor::at(&self.data, offset, WHAT)?.rest;
         let rest = &rest[..rest.len().min(MAX_STRING_LENGTH)];
         length
             .or_else(|| memchr::memchr(0, rest).map(|end| end as u64))
             .and_then(|length| str::from_utf8(slice(rest, 0, length)?).ok())
             .filter(|text| !text.contains(char::is_control))
-            .ok_or_else(|| FormatError::Malformed(format!("a name in {WHAT} is not a line of text")))
+            .ok_or_else(|| malformed!("a name in {WHAT} is not a line of text"))
     }
 }
 

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use object::{Object, ObjectKind};
 
 use super::bundle::{self, Entry};
-use super::gpu_sections::{self, GpuSection};
+use super::scan::{GpuSection, gpu_sections};
 use super::{compressed, offload_binary, package};
 use crate::formats::FormatError;
 use crate::formats::elf::elf_edit::Edit;
@@ -39,7 +39,7 @@ impl<'a> Parts<'a> {
 /// Splits any linker input; one without relocatable device code is all host.
 pub fn with_parts<T>(data: &[u8], visit: impl FnOnce(Parts) -> T) -> Result<T, FormatError> {
     let expanded = data.starts_with(compressed::MAGIC).then(|| compressed::decompress(data)).transpose()?;
-    let data = expanded.as_deref().unwrap_or(data);
+    let data = expanded.as_ref().map_or(data, |(bundle, _)| bundle);
     let is_wrapped = data.starts_with(bundle::MAGIC);
     let mut entries = if is_wrapped { bundle::read(data)? } else { Vec::new() };
     let (mut binaries, mut fat_binary_bytes) = (Vec::new(), 0);
@@ -56,21 +56,15 @@ pub fn with_parts<T>(data: &[u8], visit: impl FnOnce(Parts) -> T) -> Result<T, F
     }
     let images = offload_binary::all_images(&binaries)?;
     let is_hip = |id: &str| id.starts_with("hip-") && bundle::device_target(id).is_some();
-    let is_packaged = images.iter().any(|image| is_hip(&image.id));
-    let has_other_offloading = images.iter().any(|image| !is_hip(&image.id));
-    entries.extend(images.iter().map(|image| Entry { id: &image.id, content: image.content }));
+    let is_packaged = images.iter().any(|(id, _)| is_hip(id));
+    let has_other_offloading = images.iter().any(|(id, _)| !is_hip(id));
+    entries.extend(images.iter().map(|(id, content)| Entry { id, content }));
     let host = entries.iter().find(|entry| is_wrapped && entry.id.starts_with("host-"));
     let host = host.map_or(if is_wrapped { &[][..] } else { data }, |entry| entry.content);
     let hip_entries = entries.iter().filter(|entry| entry.id.starts_with("hip") && !entry.content.is_empty());
     let devices = hip_entries.filter_map(|entry| Some((bundle::device_target(entry.id)?, entry.content)));
-    Ok(visit(Parts {
-        host,
-        is_wrapped,
-        is_packaged,
-        has_other_offloading,
-        fat_binary_bytes,
-        devices: devices.collect(),
-    }))
+    let devices = devices.collect();
+    Ok(visit(Parts { host, is_wrapped, is_packaged, has_other_offloading, fat_binary_bytes, devices }))
 }
 
 fn embedded_in_bitcode(data: &[u8]) -> Result<Vec<Vec<u8>>, FormatError> {
@@ -84,7 +78,7 @@ fn sections_of_relocatable(data: &[u8]) -> Result<Vec<GpuSection<'_>>, FormatErr
         return Ok(Vec::new());
     }
     let file = object::File::parse(data)?;
-    if file.kind() == ObjectKind::Relocatable { gpu_sections::read(&file) } else { Ok(Vec::new()) }
+    if file.kind() == ObjectKind::Relocatable { gpu_sections(&file) } else { Ok(Vec::new()) }
 }
 
 /// Writes the ELF object `host` with a section for each entry. The host's own entry is one NUL.

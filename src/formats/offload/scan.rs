@@ -1,14 +1,15 @@
 //! Finds the GPU code in one file, whichever way a compiler packed it.
 
+use anyhow::Result;
 use object::{Object, ObjectSection};
 
 use super::bundle::{self, Entry};
-use super::gpu_sections::{self, GpuSection};
-use super::{code_object, compressed, kpack, offload_binary};
+use super::{code_object, compressed, kpack, offload_binary, package};
 use crate::formats::FormatError;
 use crate::formats::cursor::skip_padding;
 
-const ELF_MAGIC: &[u8] = b"\x7fELF";
+pub const FAT_BINARY_SECTION: &[u8] = b".hip_fatbin";
+const ELF_MAGIC: &[u8] = &object::elf::ELFMAG;
 
 /// The builds of one translation unit (or one `-fgpu-rdc` link), from which the runtime picks one.
 pub struct FatBinary<'a> {
@@ -18,11 +19,35 @@ pub struct FatBinary<'a> {
     pub stored: &'a [u8],
 }
 
+/// A host's ELF file keeps GPU code in sections of these kinds.
+pub enum GpuSection<'a> {
+    /// Finished fat binaries, which a linker puts end to end.
+    FatBinaries(&'a [u8]),
+    /// The new driver's unlinked code for all GPUs.
+    Package(&'a [u8]),
+    /// The old driver's unlinked code for one GPU, or its placeholder for the host.
+    Entry(Entry<'a>),
+}
+
+pub fn gpu_sections<'a>(file: &object::File<'a>) -> Result<Vec<GpuSection<'a>>, FormatError> {
+    let mut found = Vec::new();
+    for section in file.sections() {
+        found.push(match section.name_bytes()? {
+            FAT_BINARY_SECTION => GpuSection::FatBinaries(section.data()?),
+            package::SECTION => GpuSection::Package(section.data()?),
+            name => {
+                let Some(id) = name.strip_prefix(bundle::MAGIC) else { continue };
+                GpuSection::Entry(Entry { id: bundle::id_text(id)?, content: section.data()? })
+            }
+        });
+    }
+    Ok(found)
+}
+
 /// Whether `data` is of a kind that [`scan`] reads.
 pub fn recognises(data: &[u8]) -> bool {
-    [ELF_MAGIC, bundle::MAGIC, compressed::MAGIC, offload_binary::MAGIC]
-        .iter()
-        .any(|magic| data.starts_with(magic))
+    let magics = [ELF_MAGIC, bundle::MAGIC, compressed::MAGIC, offload_binary::MAGIC];
+    magics.iter().any(|magic| data.starts_with(magic))
 }
 
 /// Says where the code of a host binary went, if it was moved into kpack archives.
@@ -31,16 +56,12 @@ pub fn kpack_reference(data: &[u8]) -> Result<Option<kpack::Reference<'_>>, Form
         return Ok(None);
     }
     let file = object::File::parse(data)?;
-    file.section_by_name(kpack::REFERENCE_SECTION)
-        .map(|section| kpack::Reference::read(section.data()?))
-        .transpose()
+    let section = file.section_by_name(kpack::REFERENCE_SECTION);
+    section.map(|section| kpack::Reference::read(section.data()?)).transpose()
 }
 
 /// Calls `visit` for each fat binary in turn. Only one is ever expanded at a time.
-pub fn scan<E: From<FormatError>>(
-    data: &[u8],
-    visit: &mut impl FnMut(FatBinary) -> Result<(), E>,
-) -> Result<(), E> {
+pub fn scan(data: &[u8], visit: &mut impl FnMut(FatBinary) -> Result<()>) -> Result<()> {
     if data.starts_with(offload_binary::MAGIC) {
         scan_offload_binaries(data, visit)
     } else if data.starts_with(ELF_MAGIC) && !code_object::is_code_object(data) {
@@ -50,12 +71,9 @@ pub fn scan<E: From<FormatError>>(
     }
 }
 
-fn scan_host_elf<E: From<FormatError>>(
-    data: &[u8],
-    visit: &mut impl FnMut(FatBinary) -> Result<(), E>,
-) -> Result<(), E> {
+fn scan_host_elf(data: &[u8], visit: &mut impl FnMut(FatBinary) -> Result<()>) -> Result<()> {
     let mut rdc_entries = Vec::new();
-    for section in gpu_sections::read(&object::File::parse(data).map_err(FormatError::from)?)? {
+    for section in gpu_sections(&object::File::parse(data).map_err(FormatError::from)?)? {
         match section {
             GpuSection::FatBinaries(content) => scan_loadable(content, visit)?,
             GpuSection::Package(content) => scan_offload_binaries(content, visit)?,
@@ -71,24 +89,18 @@ fn scan_host_elf<E: From<FormatError>>(
 }
 
 /// Reads what the runtime can be handed: a lone code object, or bundles that a linker put end to end.
-fn scan_loadable<E: From<FormatError>>(
-    data: &[u8],
-    visit: &mut impl FnMut(FatBinary) -> Result<(), E>,
-) -> Result<(), E> {
+fn scan_loadable(data: &[u8], visit: &mut impl FnMut(FatBinary) -> Result<()>) -> Result<()> {
     if data.starts_with(ELF_MAGIC) {
         let id = format!("hipv4-amdgcn-amd-amdhsa--{}", code_object::target(data)?);
-        return visit(FatBinary {
-            entries: &[Entry { id: &id, content: data }],
-            compressed: false,
-            stored: data,
-        });
+        let entries = &[Entry { id: &id, content: data }];
+        return visit(FatBinary { entries, compressed: false, stored: data });
     }
     let mut rest = skip_padding(data);
     while !rest.is_empty() {
         let compressed = rest.starts_with(compressed::MAGIC);
         let expanded;
         let (entries, length) = if compressed {
-            expanded = compressed::decompress_prefix(rest)?;
+            expanded = compressed::decompress(rest)?;
             (bundle::read(&expanded.0)?, expanded.1)
         } else {
             bundle::read_prefix(rest)?
@@ -99,14 +111,10 @@ fn scan_loadable<E: From<FormatError>>(
     Ok(())
 }
 
-fn scan_offload_binaries<E: From<FormatError>>(
-    data: &[u8],
-    visit: &mut impl FnMut(FatBinary) -> Result<(), E>,
-) -> Result<(), E> {
+fn scan_offload_binaries(data: &[u8], visit: &mut impl FnMut(FatBinary) -> Result<()>) -> Result<()> {
     let binaries = offload_binary::read_all(data)?;
     let images = offload_binary::all_images(&binaries)?;
-    let entries: Vec<_> =
-        images.iter().map(|image| Entry { id: &image.id, content: image.content }).collect();
+    let entries: Vec<_> = images.iter().map(|(id, content)| Entry { id, content }).collect();
     let compressed = binaries.iter().any(|binary| binary.is_compressed());
     visit(FatBinary { entries: &entries, compressed, stored: data })
 }
@@ -117,9 +125,9 @@ mod tests {
     use crate::formats::samples::{code_object, host_object, offload_binary};
 
     /// Each fat binary's ids, joined by spaces.
-    fn ids(data: &[u8]) -> Result<Vec<String>, FormatError> {
+    fn ids(data: &[u8]) -> Result<Vec<String>> {
         let mut found = Vec::new();
-        scan::<FormatError>(data, &mut |fat_binary| {
+        scan(data, &mut |fat_binary| {
             found.push(fat_binary.entries.iter().map(|entry| entry.id).collect::<Vec<_>>().join(" "));
             Ok(())
         })?;

@@ -34,10 +34,8 @@ pub fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
     text.lines().filter_map(move |text| {
         let marker = || {
             let (digits, rest) = text.strip_prefix(b"# ")?.split_once_str(" \"")?;
-            Some((
-                rest.rsplit_once_str("\"")?.0,
-                digits.to_str().ok()?.parse::<usize>().ok()?.wrapping_sub(1),
-            ))
+            let next_number: usize = digits.to_str().ok()?.parse().ok()?;
+            Some((rest.rsplit_once_str("\"")?.0, next_number.wrapping_sub(1)))
         };
         if let Some(place) = marker() {
             (file, number) = place;
@@ -88,9 +86,8 @@ pub fn assembly_reads_files(text: &[u8]) -> bool {
         let (mut joined, mut is_raw) = (Vec::new(), false);
         for token in all.by_ref().take_while(|&token| token != b";") {
             is_raw |= token == b"R";
-            joined.extend(
-                token.strip_prefix(b"\"").and_then(|inside| inside.strip_suffix(b"\"")).unwrap_or_default(),
-            );
+            let literal = token.strip_prefix(b"\"").and_then(|inside| inside.strip_suffix(b"\""));
+            joined.extend(literal.unwrap_or_default());
         }
         let has_number_escape =
             joined.windows(2).any(|pair| pair[0] == b'\\' && b"xuUN01234567".contains(&pair[1]));
