@@ -1,6 +1,6 @@
 //! Opens what `inspect` and `bundle` read, and walks the fat binaries in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use crate::inputs::members;
 use crate::sys::disk::Input;
 
 /// The place in a file where a fat binary was found.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct BundleOrigin {
     /// Bundles count from 1 over the whole file.
     #[serde(rename = "bundle")]
@@ -48,10 +48,8 @@ pub fn walk_or_else(
         if !scan::recognises(part.data) {
             let Some(name) = member else { return otherwise(part.data) };
             if part.data.starts_with(bitcode::MAGIC) {
-                eprintln!(
-                    "hipdrv: warning: {}: skipped member {name}, which is LLVM bitcode",
-                    path.display()
-                );
+                let path = path.display();
+                eprintln!("hipdrv: warning: {path}: skipped member {name}, which is LLVM bitcode");
             }
             // Archives may hold anything, and linkers pass over what they do not know.
             return Ok(());
@@ -92,17 +90,15 @@ fn follow(
     mut visit: impl FnMut(&FatBinary) -> Result<()>,
 ) -> Result<Vec<PathBuf>> {
     let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let patterns: Vec<PathBuf> =
-        reference.search_paths.iter().map(|pattern| real.with_file_name(pattern)).collect();
-    let mut archives = Vec::new();
+    let patterns = Vec::from_iter(reference.search_paths.iter().map(|pattern| real.with_file_name(pattern)));
+    let (mut archives, mut seen) = (Vec::new(), HashSet::new());
     for path in patterns.iter().flat_map(|pattern| files_like(pattern)) {
-        if archives.iter().all(|(known, _)| *known != path) {
-            let input = Input::open(&path)?;
-            archives.push((path, input));
+        if seen.insert(path.clone()) {
+            archives.push((Input::open(&path)?, path));
         }
     }
     let (mut own, mut used) = (Vec::new(), Vec::new());
-    for (path, archive) in &archives {
+    for (archive, path) in &archives {
         let mut packed = kpack::read(archive).with_context(|| path.display().to_string())?;
         packed.retain(|code| code.binary == reference.binary);
         used.extend((!packed.is_empty()).then(|| path.clone()));
@@ -128,10 +124,8 @@ fn files_like(pattern: &Path) -> Vec<PathBuf> {
         };
         let fits = |name: &str| name.strip_prefix(before).is_some_and(|rest| rest.ends_with(after));
         let entries = found.iter().flat_map(fs::read_dir).flatten().flatten();
-        found = entries
-            .filter(|entry| entry.file_name().to_str().is_some_and(fits))
-            .map(|entry| entry.path())
-            .collect();
+        let fitting = entries.filter(|entry| entry.file_name().to_str().is_some_and(fits));
+        found = fitting.map(|entry| entry.path()).collect();
     }
     found.sort();
     found.iter().filter(|path| path.is_file()).flat_map(fs::canonicalize).collect()
@@ -141,8 +135,6 @@ pub fn refuse(data: &[u8]) -> Result<()> {
     if data.starts_with(bitcode::MAGIC) {
         bail!("this is LLVM bitcode, which hipdrv does not look into\n  help: link it, and give the result");
     }
-    bail!(
-        "{}\n  help: give an object, archive, shared library, program, offload bundle or code object",
-        if data.is_empty() { "the file is empty" } else { "this kind of file holds no GPU code" }
-    )
+    let cause = if data.is_empty() { "the file is empty" } else { "this kind of file holds no GPU code" };
+    bail!("{cause}\n  help: give an object, archive, shared library, program, offload bundle or code object")
 }

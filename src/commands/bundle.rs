@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -15,14 +14,8 @@ use crate::job::step::Step;
 use crate::steps;
 
 /// Create, list and unpack offload bundles
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: BundleCommand,
-}
-
 #[derive(clap::Subcommand)]
-enum BundleCommand {
+pub enum BundleCommand {
     #[command(flatten)]
     Step(Step),
     /// List the entries of a bundle, or of every bundle in an object, archive, library or program
@@ -41,13 +34,12 @@ enum BundleCommand {
     },
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    match args.action {
+pub fn run(command: BundleCommand) -> Result<()> {
+    match command {
         BundleCommand::List { file, json } => list(&file, json),
         BundleCommand::Unpack { file, output } => unpack(&file, &output),
         BundleCommand::Step(step) => steps::run(&step, &[]),
-    }?;
-    Ok(ExitCode::SUCCESS)
+    }
 }
 
 #[derive(Serialize)]

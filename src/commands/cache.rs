@@ -2,27 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::{json, table};
+use super::{default_search, json, table};
 use crate::cache::counters::{self, Counters};
 use crate::cache::{self, LocalStore, SharedStore};
 use crate::events::Counter;
 use crate::sys::env::Env;
-use crate::toolchain::{Search, Toolchain, discover};
+use crate::toolchain::{Toolchain, discover};
 
 /// Show, trim or clear the cache
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(subcommand)]
-    action: Action,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum CacheCommand {
     /// Show hits, misses, what was not cached and why, and the size
     Stats {
         /// Print JSON
@@ -54,7 +47,7 @@ struct Stats {
     bypassed: Counters,
     /// Runs, hits and fallbacks.
     remote: Counters,
-    shared: Shared,
+    shared: SharedStats,
     /// Why the toolchain in use gets no help from the cache, if it does not.
     off_fast_path: Option<String>,
     headers_built: u64,
@@ -66,7 +59,7 @@ struct Stats {
 }
 
 #[derive(Serialize)]
-struct Shared {
+struct SharedStats {
     url: Option<String>,
     read_only: bool,
     hits: u64,
@@ -76,24 +69,24 @@ struct Shared {
     seconds_saved: f64,
 }
 
-pub fn run(args: Args, env: &Env) -> Result<ExitCode> {
+pub fn run(command: CacheCommand, env: &Env) -> Result<()> {
     let folder =
         env.cache_folder().context("there is no cache folder\n  help: set HIPDRV_CACHE_DIR or HOME")?;
     let open = || LocalStore::open(env).map_err(|error| anyhow::anyhow!("cannot use the cache in {error:#}"));
     let out = &mut io::stdout().lock();
-    match args.action {
-        Action::Path => out.write_all(&[folder.as_os_str().as_encoded_bytes(), b"\n"].concat())?,
-        Action::Clear => {
+    match command {
+        CacheCommand::Path => out.write_all(&[folder.as_os_str().as_encoded_bytes(), b"\n"].concat())?,
+        CacheCommand::Clear => {
             let store = open()?;
             let cleared = store.clear().and_then(|()| counters::update(&store.root, BTreeMap::clear));
             cleared.with_context(|| format!("cannot clear {}", folder.display()))?;
         }
-        Action::Trim => {
+        CacheCommand::Trim => {
             let usage =
                 open()?.make_room(cache::max_size(env)?).context("another process is trimming the cache")?;
             writeln!(out, "{} in {} files remain", megabytes(usage.bytes), usage.files)?;
         }
-        Action::Stats { json, zero } => {
+        CacheCommand::Stats { json, zero } => {
             let store = open()?;
             let stats = Stats::of(&store, folder.display().to_string(), env)?;
             if json { json::print(out, &stats) } else { stats.print(out) }?;
@@ -102,13 +95,7 @@ pub fn run(args: Args, env: &Env) -> Result<ExitCode> {
             }
         }
     }
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Of the toolchain that a line with no options would use.
-fn reason_off_fast_path(env: &Env) -> Option<String> {
-    let search = Search { env, driver: "clang++", rocm_path: None, clang: None, system: "/".as_ref() };
-    Toolchain::open(discover(&search).ok()?, &[], env).ok()?.reason_off_fast_path()
+    Ok(())
 }
 
 fn megabytes(bytes: u64) -> String {
@@ -121,12 +108,17 @@ impl Stats {
         let all = counters::update(&store.root, |_| {}).unwrap_or_else(|_| counters::read(&store.root));
         let one = |counter: Counter| all.get(&counter.name()).copied().unwrap_or(0);
         let group = |group: Counter| -> Counters {
-            all.iter()
-                .filter_map(|(name, count)| Some((name.strip_prefix(&group.name())?.to_owned(), *count)))
-                .collect()
+            let part = |name: &str| Some(name.strip_prefix(&group.name())?.to_owned());
+            all.iter().filter_map(|(name, count)| Some((part(name)?, *count))).collect()
         };
         let (hits_by_job, misses_by_job, usage) =
             (group(Counter::Hits("")), group(Counter::Misses("")), store.trim(u64::MAX));
+        let remote = [
+            ("runs", Counter::RemoteRuns),
+            ("hits", Counter::RemoteHits),
+            ("fallbacks", Counter::RemoteFallbacks),
+        ];
+        let toolchain = discover(&default_search(env)).and_then(|install| Toolchain::open(install, &[], env));
         Ok(Self {
             path,
             hits: hits_by_job.values().sum(),
@@ -138,14 +130,8 @@ impl Stats {
             hits_by_job,
             misses_by_job,
             bypassed: group(Counter::Bypassed("")),
-            remote: [
-                ("runs", Counter::RemoteRuns),
-                ("hits", Counter::RemoteHits),
-                ("fallbacks", Counter::RemoteFallbacks),
-            ]
-            .map(|(name, counter)| (name.into(), one(counter)))
-            .into(),
-            shared: Shared {
+            remote: remote.map(|(name, counter)| (name.into(), one(counter))).into(),
+            shared: SharedStats {
                 url: shared.as_ref().map(SharedStore::shown),
                 read_only: shared.is_some_and(|shared| shared.is_read_only),
                 hits: one(Counter::SharedHits),
@@ -154,7 +140,7 @@ impl Stats {
                 uploads: one(Counter::SharedUploads),
                 seconds_saved: one(Counter::SharedMillisecondsSaved) as f64 / 1000.0,
             },
-            off_fast_path: reason_off_fast_path(env),
+            off_fast_path: toolchain.ok().and_then(|toolchain| toolchain.reason_off_fast_path()),
             headers_built: one(Counter::HeadersBuilt),
             headers_reused: one(Counter::HeadersReused),
             seconds_saved: one(Counter::MillisecondsSaved) as f64 / 1000.0,
@@ -165,15 +151,8 @@ impl Stats {
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(
-            out,
-            "{}: {} of {}, in {} files",
-            self.path,
-            megabytes(self.bytes),
-            megabytes(self.max_bytes),
-            self.files
-        )?;
-        let shared = &self.shared;
+        let Self { path, bytes, max_bytes, files, shared, .. } = self;
+        writeln!(out, "{path}: {} of {}, in {files} files", megabytes(*bytes), megabytes(*max_bytes))?;
         if let Some(url) = &shared.url {
             writeln!(out, "shared: {url}{}", if shared.read_only { ", read-only" } else { "" })?;
         }
@@ -184,11 +163,9 @@ impl Stats {
         let mut rows = Vec::new();
         let mut add = |name: &str, total: u64, parts: &Counters| {
             rows.push(vec![name.to_owned(), total.to_string()]);
-            rows.extend(
-                parts
-                    .iter()
-                    .map(|(part, count)| vec![format!("  {}", part.replace('_', " ")), count.to_string()]),
-            );
+            for (part, count) in parts {
+                rows.push(vec![format!("  {}", part.replace('_', " ")), count.to_string()]);
+            }
         };
         let none = Counters::new();
         add("hits", self.hits, &self.hits_by_job);

@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, Command, CommandFactory, ValueHint};
@@ -47,31 +46,15 @@ const VARIABLES: [(&str, &str); 17] = [
     ("HIPDRV_TRACE=DIR", "Record every job, for 'hipdrv report DIR'"),
 ];
 
-/// Print a shell's completion script
-#[derive(clap::Args)]
-pub struct Completions {
-    shell: clap_complete::Shell,
-}
-
-/// Print the man page
-#[derive(clap::Args)]
-pub struct Manual {
-    /// Write it into DIR instead, with a page for each command
-    #[arg(short, long, value_name = "DIR")]
-    output: Option<PathBuf>,
-}
-
-pub fn overview() -> Result<ExitCode> {
+pub fn overview() -> Result<()> {
     let rows = |rows: Vec<(String, String)>| -> String {
         let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
         rows.iter().map(|(name, meaning)| format!("  {name:width$}  {meaning}\n")).collect()
     };
     let about = |command: &Command| command.get_about().map(ToString::to_string).unwrap_or_default();
-    let commands = rows(
-        Subcommand::command().get_subcommands().map(|own| (own.get_name().into(), about(own))).collect(),
-    );
-    let options =
-        rows(OPTIONS.map(|(name, value, meaning)| (format!("{name}{value}"), meaning.into())).into());
+    let command = |own: &Command| (own.get_name().into(), about(own));
+    let commands = rows(Subcommand::command().get_subcommands().map(command).collect());
+    let options = rows(OPTIONS.map(|(name, value, text)| (format!("{name}{value}"), text.into())).into());
     let variables = rows(VARIABLES.map(|(name, meaning)| (name.into(), meaning.into())).into());
     write!(
         io::stdout(),
@@ -80,7 +63,7 @@ pub fn overview() -> Result<ExitCode> {
         env!("CARGO_PKG_VERSION"),
         env!("CARGO_PKG_DESCRIPTION")
     )?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// The whole command line as clap would see it. It describes; compile lines are parsed in `args`.
@@ -105,26 +88,20 @@ fn described() -> Command {
         .subcommands(Subcommand::command().get_subcommands().cloned())
 }
 
-pub fn completions(args: Completions) -> Result<ExitCode> {
+pub fn completions(shell: clap_complete::Shell) -> Result<()> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut described(), "hipdrv", &mut script);
-    io::stdout().write_all(&script)?;
-    Ok(ExitCode::SUCCESS)
+    clap_complete::generate(shell, &mut described(), "hipdrv", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
-pub fn manual(args: Manual) -> Result<ExitCode> {
+pub fn manual(output: Option<PathBuf>) -> Result<()> {
     let mut command = described().about(env!("CARGO_PKG_DESCRIPTION"));
     command.build();
-    match args.output {
-        None => main_page(&mut io::stdout(), &command)?,
-        Some(folder) => {
-            fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-            write_named(&folder.join("hipdrv.1"), |out| main_page(out, &command))?;
-            command_pages(&folder, &command)?;
-        }
-    }
-    Ok(ExitCode::SUCCESS)
+    let Some(folder) = output else { return Ok(main_page(&mut io::stdout(), &command)?) };
+    fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    write_named(&folder.join("hipdrv.1"), |out| main_page(out, &command))?;
+    command_pages(&folder, &command)
 }
 
 fn page(command: &Command) -> Man {
@@ -144,10 +121,8 @@ fn main_page(out: &mut impl Write, command: &Command) -> io::Result<()> {
     page.render_title(out)?;
     page.render_name_section(out)?;
     let mut roff = Roff::new();
-    roff.control("SH", ["SYNOPSIS"])
-        .text([roman(USAGE)])
-        .control("br", [])
-        .text([roman("hipdrv COMMAND [--help]")]);
+    roff.control("SH", ["SYNOPSIS"]).text([roman(USAGE)]);
+    roff.control("br", []).text([roman("hipdrv COMMAND [--help]")]);
     roff.control("SH", ["DESCRIPTION"]).text([roman(
         "hipdrv compiles and links HIP as clang++ does, runs the compiles for the host and each GPU side by side, \
          and caches each on its own. Through a link named hipcc, clang, clang++, amdclang or amdclang++ it acts as \

@@ -15,19 +15,13 @@ pub fn print(out: &mut impl Write, header: &[&str], rows: &[Vec<String>]) -> io:
 /// The same table in GitHub's Markdown. Cells that hold users' text must come through [`markdown_code`].
 pub fn print_markdown(out: &mut impl Write, header: &[&str], rows: &[Vec<String>]) -> io::Result<()> {
     let rule = |column| if holds_numbers(rows, column) { "--:" } else { "---" };
-    writeln!(
-        out,
-        "| {} |\n|{}|",
-        header.join(" | "),
-        (0..header.len()).map(rule).collect::<Vec<_>>().join("|")
-    )?;
-    rows.iter().try_for_each(|row| {
-        writeln!(
-            out,
-            "| {} |",
-            row.iter().map(|cell| cell.replace('|', "\\|")).collect::<Vec<_>>().join(" | ")
-        )
-    })
+    let rules: Vec<&str> = (0..header.len()).map(rule).collect();
+    writeln!(out, "| {} |\n|{}|", header.join(" | "), rules.join("|"))?;
+    for row in rows {
+        let cells: Vec<String> = row.iter().map(|cell| cell.replace('|', "\\|")).collect();
+        writeln!(out, "| {} |", cells.join(" | "))?;
+    }
+    Ok(())
 }
 
 /// A code span, in which no character of `text` has a meaning.

@@ -190,7 +190,7 @@ mod tests {
 
     #[test]
     fn aliases_and_generic_targets_name_rows() {
-        for (name, aliases) in ALIASES {
+        for Processor { name, aliases, .. } in PROCESSORS {
             assert!(aliases.iter().all(|alias| processor(alias).unwrap().name == *name));
         }
         for generic in PROCESSORS.iter().filter_map(|row| row.generic) {

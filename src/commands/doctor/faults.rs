@@ -3,18 +3,28 @@
 use bstr::ByteSlice;
 use serde::Serialize;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
+    #[error("the GCC that clang picks has no C++ standard headers")]
     NoCxxHeaders,
+    #[error("the GCC that clang picks has no C++ standard library")]
     NoCxxLibrary,
+    #[error("HIP's headers are missing")]
     NoHipHeaders,
+    #[error("HIP's headers are too old for this clang")]
     OldHipHeaders,
+    #[error("the HIP runtime library is missing")]
     NoHipRuntime,
+    #[error("the device libraries are missing")]
     NoDeviceLibraries,
+    #[error("the device libraries are too old for this GPU or this clang")]
     OldDeviceLibraries,
+    #[error("the device libraries come from another LLVM than this clang")]
     ForeignDeviceLibraries,
+    #[error("this clang has no lld beside it")]
     NoLld,
+    #[error("there is no linker for the host")]
     NoHostLinker,
 }
 
@@ -36,20 +46,16 @@ fn of_line(line: &str) -> Option<Fault> {
     let lacks_library =
         |name: &str| line.contains(name) && any(&["cannot find", "unable to find", "cannot open"]);
     let is_in_hip = line.split_once("error: ").is_some_and(|(place, _)| place.contains("/include/hip/"));
+    let lacks_cxx_header = CXX_HEADERS.into_iter().any(lacks_header);
+    let names_device_library = any(&["/ocml.bc", "/ockl.bc", "/hip.bc", "/oclc_"]);
     let signs = [
-        (
-            Fault::NoCxxHeaders,
-            CXX_HEADERS.into_iter().any(lacks_header) || any(&["not find standard C++ header"]),
-        ),
+        (Fault::NoCxxHeaders, lacks_cxx_header || any(&["not find standard C++ header"])),
         (Fault::NoHipHeaders, lacks_header("hip/hip_runtime.h") || any(&["cannot find HIP runtime"])),
         (Fault::OldHipHeaders, is_in_hip && any(&["undeclared identifier '__", "unknown builtin '__"])),
         (Fault::NoDeviceLibraries, any(&["cannot find ROCm device library;"])),
         // It goes on with the GPU or ABI version that the libraries lack.
         (Fault::OldDeviceLibraries, any(&["cannot find ROCm device library"])),
-        (
-            Fault::ForeignDeviceLibraries,
-            any(&["(Producer: 'LLVM"]) && any(&["/ocml.bc", "/ockl.bc", "/hip.bc", "/oclc_"]),
-        ),
+        (Fault::ForeignDeviceLibraries, names_device_library && any(&["(Producer: 'LLVM"])),
         (Fault::NoLld, any(&["there is no ld.lld", "Executable \"lld\" doesn't exist"])),
         (Fault::NoHostLinker, any(&["Executable \"ld\" doesn't exist"])),
         (Fault::NoCxxLibrary, lacks_library("-lstdc++")),
@@ -59,24 +65,10 @@ fn of_line(line: &str) -> Option<Fault> {
 }
 
 impl Fault {
-    pub fn cause(self) -> &'static str {
-        match self {
-            Self::NoCxxHeaders => "the GCC that clang picks has no C++ standard headers",
-            Self::NoCxxLibrary => "the GCC that clang picks has no C++ standard library",
-            Self::NoHipHeaders => "HIP's headers are missing",
-            Self::OldHipHeaders => "HIP's headers are too old for this clang",
-            Self::NoHipRuntime => "the HIP runtime library is missing",
-            Self::NoDeviceLibraries => "the device libraries are missing",
-            Self::OldDeviceLibraries => "the device libraries are too old for this GPU or this clang",
-            Self::ForeignDeviceLibraries => "the device libraries come from another LLVM than this clang",
-            Self::NoLld => "this clang has no lld beside it",
-            Self::NoHostLinker => "there is no linker for the host",
-        }
-    }
-
     /// `clang` and `gcc` are major versions, as they stand in the names of Debian's packages.
     pub fn fix(self, clang: u32, gcc: Option<&str>) -> String {
         const OWN_CLANG: &str = "use the clang of this ROCm (unset or correct HIP_CLANG_PATH)";
+        const NAME_LIBRARIES: &str = "pass --rocm-device-lib-path=DIR";
         let install = |what: &str, package: &str| format!("install {what} (on Debian and Ubuntu: {package})");
         match self {
             Self::NoCxxHeaders | Self::NoCxxLibrary => format!(
@@ -88,13 +80,9 @@ impl Fault {
                 format!("{}, or set ROCM_PATH to a whole ROCm", install("HIP", "libamdhip64-dev"))
             }
             Self::OldHipHeaders | Self::OldDeviceLibraries => format!("{OWN_CLANG}, or install a newer ROCm"),
-            Self::NoDeviceLibraries => {
-                format!("{}, or pass --rocm-device-lib-path=DIR", install("them", "rocm-device-libs"))
-            }
+            Self::NoDeviceLibraries => install("them", "rocm-device-libs") + ", or " + NAME_LIBRARIES,
             Self::ForeignDeviceLibraries => {
-                format!(
-                    "{OWN_CLANG}, or pass --rocm-device-lib-path=DIR with libraries built by LLVM {clang}"
-                )
+                format!("{OWN_CLANG}, or {NAME_LIBRARIES} with libraries built by LLVM {clang}")
             }
             Self::NoLld => install("it", &format!("lld-{clang}")),
             Self::NoHostLinker => format!("{}, or pass -fuse-ld=lld", install("one", "binutils")),

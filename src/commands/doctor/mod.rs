@@ -1,7 +1,7 @@
 //! `hipdrv doctor`: shows the toolchain that a compile would use, and tries it.
 
 mod faults;
-mod survey;
+mod inventory;
 mod trial;
 
 use std::ffi::OsString;
@@ -20,7 +20,7 @@ use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
 use crate::toolchain::{Install, Search, Toolchain, discover};
 use faults::Fault;
-use survey::Survey;
+use inventory::{FoundTool, Inventory};
 
 const POINTER: &str = "hipdrv: note: it looks as if ";
 
@@ -41,12 +41,12 @@ struct Findings {
     /// Whether hipdrv can plan this clang's jobs. A note says why not.
     fast_path: bool,
     #[serde(flatten)]
-    survey: Survey,
+    inventory: Inventory,
     notes: Vec<String>,
     checks: Vec<Check>,
 }
 
-/// Something that was tried. It passed if it has no problems.
+/// Something that was tried.
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
@@ -71,19 +71,19 @@ impl Problem {
 }
 
 impl Check {
+    fn passed(&self) -> bool {
+        self.problems.is_empty()
+    }
+
     fn of<T>(name: &'static str, result: &Result<T>) -> Self {
-        let problem = |error: &anyhow::Error| Problem::of_own_error(&format!("{error:#}"));
-        Self {
-            name,
-            problems: result.as_ref().err().map(problem).into_iter().collect(),
-            messages: String::new(),
-        }
+        let problem = result.as_ref().err().map(|error| Problem::of_own_error(&format!("{error:#}")));
+        Self { name, problems: Vec::from_iter(problem), messages: String::new() }
     }
 }
 
 /// What to add to the messages of a failed job, if they show a broken set-up.
 pub fn pointer(messages: &[u8]) -> Option<String> {
-    let cause = faults::recognise(messages).first()?.cause();
+    let cause = *faults::recognise(messages).first()?;
     Some(format!("{POINTER}{cause}\n  help: 'hipdrv doctor' checks the toolchain and names the fix\n"))
 }
 
@@ -99,24 +99,22 @@ pub fn run(mut args: Args, env: &Env) -> Result<ExitCode> {
 fn examine(flags: &[OsString], env: &Env) -> Result<Findings> {
     let line = CommandLine::parse(flags.to_vec())?;
     let rocm_path = line.options().last(Id::RocmPath).map(|opt| opt.path());
-    let search = Search { env, driver: "clang++", rocm_path, clang: None, system: Path::new("/") };
+    let search = Search { rocm_path, ..super::default_search(env) };
     let toolchain = discover(&search).and_then(|install| Toolchain::open(install, &[], env));
-    let survey = Survey::of(&search, toolchain.as_ref().ok(), flags);
+    let inventory = Inventory::of(&search, toolchain.as_ref().ok(), flags);
 
     let notes = toolchain.as_ref().map(notes_on).unwrap_or_default();
     let fast_path = toolchain.as_ref().is_ok_and(|toolchain| toolchain.facts.unmodelled.is_none());
     let mut checks = vec![Check::of("toolchain", &toolchain)];
-    if let Ok(Toolchain { facts, .. }) = &toolchain {
-        checks.push(trial::check(env, facts.major, &survey, flags)?);
+    if let Ok(toolchain) = &toolchain {
+        checks.push(trial::check(env, toolchain.facts.major, &inventory, flags)?);
+        if let Some(cluster) = Cluster::open(toolchain, env).transpose() {
+            let folder = || temporary_folder(&env.temporary_folder(), "hipdrv-");
+            checks.push(Check::of("cluster", &cluster.and_then(|cluster| cluster.check(folder()?))));
+        }
     }
-    if let Ok(toolchain) = &toolchain
-        && let Some(cluster) = Cluster::open(toolchain, env).transpose()
-    {
-        let folder = || temporary_folder(&env.temporary_folder(), "hipdrv-");
-        checks.push(Check::of("cluster", &cluster.and_then(|cluster| cluster.check(folder()?))));
-    }
-    let healthy = checks.iter().all(|check| check.problems.is_empty());
-    Ok(Findings { healthy, fast_path, survey, notes, checks })
+    let healthy = checks.iter().all(Check::passed);
+    Ok(Findings { healthy, fast_path, inventory, notes, checks })
 }
 
 /// What is no fault, but may surprise.
@@ -141,32 +139,28 @@ fn notes_on(Toolchain { install, facts, .. }: &Toolchain) -> Vec<String> {
     notes
 }
 
-fn print(out: &mut impl Write, Findings { survey, notes, checks, .. }: &Findings) -> io::Result<()> {
+fn print(out: &mut impl Write, findings: &Findings) -> io::Result<()> {
+    let Findings { inventory, notes, checks, .. } = findings;
     let or = |text: &Option<String>, absent: &str| text.clone().unwrap_or_else(|| absent.into());
-    let installs = survey.installs.iter().map(|rocm| {
+    let installs = inventory.installs.iter().map(|rocm| {
         let chosen = if rocm.chosen { "yes" } else { "no" };
         vec![rocm.root.clone(), or(&rocm.hip_version, "-"), chosen.into(), rocm.found_by.clone()]
     });
-    let tools = survey
-        .tools
-        .iter()
-        .map(|tool| vec![tool.name.into(), or(&tool.version, "-"), or(&tool.path, "missing")]);
-    let results = checks
-        .iter()
-        .map(|check| vec![check.name.into(), if check.problems.is_empty() { "ok" } else { "FAILED" }.into()]);
-    let no_gpu = survey.gpus.is_empty().then(|| "none found; none is needed to compile".to_owned());
+    let tool = |tool: &FoundTool| vec![tool.name.into(), or(&tool.version, "-"), or(&tool.path, "missing")];
+    let result = |check: &Check| vec![check.name.into(), if check.passed() { "ok" } else { "FAILED" }.into()];
+    let no_gpu = inventory.gpus.is_empty().then(|| "none found; none is needed to compile".to_owned());
     let tables: [(&[&str], Vec<Vec<String>>); 4] = [
         (&["ROCM", "HIP", "CHOSEN", "FOUND BY"], installs.collect()),
-        (&["TOOL", "VERSION", "PATH"], tools.collect()),
-        (&["GPU"], survey.gpus.iter().cloned().chain(no_gpu).map(|gpu| vec![gpu]).collect()),
-        (&["CHECK", "RESULT"], results.collect()),
+        (&["TOOL", "VERSION", "PATH"], inventory.tools.iter().map(tool).collect()),
+        (&["GPU"], inventory.gpus.iter().cloned().chain(no_gpu).map(|gpu| vec![gpu]).collect()),
+        (&["CHECK", "RESULT"], checks.iter().map(result).collect()),
     ];
     for (index, (header, rows)) in tables.iter().filter(|(_, rows)| !rows.is_empty()).enumerate() {
         write!(out, "{}", if index > 0 { "\n" } else { "" })?;
         table::print(out, header, rows)?;
     }
     notes.iter().try_for_each(|note| writeln!(out, "\nnote: {note}"))?;
-    for check in checks.iter().filter(|check| !check.problems.is_empty()) {
+    for check in checks.iter().filter(|check| !check.passed()) {
         writeln!(out)?;
         check.messages.lines().try_for_each(|line| writeln!(out, "  | {line}"))?;
         for Problem { cause, fix, .. } in &check.problems {

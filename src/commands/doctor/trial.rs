@@ -7,8 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
-use super::faults::recognise;
-use super::survey::Survey;
+use super::faults::{Fault, recognise};
+use super::inventory::Inventory;
 use super::{Check, POINTER, Problem};
 use crate::args::{CommandLine, Id};
 use crate::sys::disk::temporary_folder;
@@ -23,7 +23,7 @@ const REFUSALS: [&str; 5] =
     ["unknown argument", "unsupported option", "unsupported argument", "invalid value", "invalid target ID"];
 const MESSAGE_LINES: usize = 12;
 
-pub fn check(env: &Env, clang_major: u32, survey: &Survey, flags: &[OsString]) -> Result<Check> {
+pub fn check(env: &Env, clang_major: u32, inventory: &Inventory, flags: &[OsString]) -> Result<Check> {
     let place = env.temporary_folder();
     let folder = temporary_folder(&place, "hipdrv-").with_context(|| {
         format!("cannot write in {}\n  help: set TMPDIR to a folder that you can write in", place.display())
@@ -33,7 +33,7 @@ pub fn check(env: &Env, clang_major: u32, survey: &Survey, flags: &[OsString]) -
 
     let mut flags = flags.to_vec();
     if !CommandLine::parse(flags.clone())?.options().has(Id::OffloadArch) {
-        flags.extend(survey.gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu)));
+        flags.extend(inventory.gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu)));
     }
     let build = |phase: &[&str]| {
         let mut command = Command::new(std::env::current_exe()?);
@@ -51,13 +51,11 @@ pub fn check(env: &Env, clang_major: u32, survey: &Survey, flags: &[OsString]) -
     // A build stops at its first failure, and the other side may have a fault of its own.
     let sides = [build(&["-c", "--cuda-host-only"])?.stderr, build(&["-c", "--cuda-device-only"])?.stderr];
     let faults = recognise(&[&whole.stderr[..], &sides.concat()].concat());
-    let mut problems: Vec<Problem> = (faults.into_iter())
-        .map(|fault| Problem {
-            fault: Some(fault),
-            cause: fault.cause().into(),
-            fix: fault.fix(clang_major, survey.gcc_major()),
-        })
-        .collect();
+    let problem = |fault: Fault| {
+        let fix = fault.fix(clang_major, inventory.gcc_major());
+        Problem { fault: Some(fault), cause: fault.to_string(), fix }
+    };
+    let mut problems: Vec<Problem> = faults.into_iter().map(problem).collect();
     let mut messages = &whole.stderr[..];
     if problems.is_empty() {
         let (problem, rest) = explain(messages);

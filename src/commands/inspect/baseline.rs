@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use serde::Deserialize;
 
 use super::filter::Filter;
-use super::listing::{Binary, DeviceCode, Format, ListedKernel};
+use super::listing::{Binary, DeviceCode, ListedKernel};
 use super::names::KernelNames;
 use super::resources::Resources;
 use crate::commands::binary_input::BundleOrigin;
@@ -21,8 +21,8 @@ struct Saved {
 
 #[derive(Deserialize)]
 struct SavedCode {
-    bundle: usize,
-    member: Option<String>,
+    #[serde(flatten)]
+    place: BundleOrigin,
     target: String,
     kernels: Option<Vec<SavedKernel>>,
 }
@@ -55,14 +55,8 @@ pub fn read(data: &[u8], filter: &Filter) -> Result<Option<Vec<Binary>>> {
                 resources,
                 bytes: 0,
             };
-            let mut code = DeviceCode {
-                kernels: saved.kernels.map(|kernels| kernels.into_iter().map(kernel).collect()),
-                ..DeviceCode::new(
-                    BundleOrigin { number: saved.bundle, member: saved.member },
-                    target,
-                    Format::Unknown,
-                )
-            };
+            let kernels = saved.kernels.map(|kernels| kernels.into_iter().map(kernel).collect());
+            let mut code = DeviceCode { place: saved.place, target, kernels, ..DeviceCode::default() };
             if filter.narrow(&mut code) {
                 binary.codes.push(code);
             }

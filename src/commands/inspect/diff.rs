@@ -1,7 +1,7 @@
 //! `--diff`: the kernels whose figures differ between two builds.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::slice;
 
@@ -15,7 +15,6 @@ use super::names::without_unit_id;
 use super::printer::Printer;
 use super::resources::Resources;
 use super::survey::{Detail, Survey};
-use crate::commands::json;
 use crate::gpu::TargetId;
 
 #[derive(Serialize)]
@@ -34,14 +33,8 @@ struct KernelChange<'a> {
     found: Located<'a>,
 }
 
-pub fn run(
-    printer: &mut Printer<impl Write>,
-    [old, new]: [&PathBuf; 2],
-    filter: &Filter,
-    gate: &mut Gate,
-    as_json: bool,
-) -> Result<()> {
-    let (old, new) = (read(old, filter)?, read(new, filter)?);
+pub fn run(printer: &mut Printer, paths: [&PathBuf; 2], filter: &Filter, gate: &mut Gate) -> Result<()> {
+    let (old, new) = (read(paths[0], filter)?, read(paths[1], filter)?);
     if !old.has_code() {
         new.require_code(filter)?;
     }
@@ -50,8 +43,8 @@ pub fn run(
     for change in changes.iter().filter(|change| change.new.is_some()) {
         gate.check_change(change.old.as_ref(), &change.found);
     }
-    if as_json {
-        json::print(&mut printer.out, &changes)?;
+    if printer.wants_json {
+        printer.json(&changes)?;
     } else if changes.is_empty() {
         printer.line("no kernel's resources changed")?;
     } else {
@@ -73,7 +66,7 @@ fn read(path: &PathBuf, filter: &Filter) -> Result<Survey> {
 
 fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<KernelChange<'a>> {
     // Lists, because several translation units may each hold a kernel of one name.
-    let mut kernels: BTreeMap<(&TargetId, &str), [Vec<Located>; 2]> = BTreeMap::new();
+    let mut kernels: BTreeMap<(&TargetId, &str), [Copies; 2]> = BTreeMap::new();
     for (age, survey) in [old, new].into_iter().enumerate() {
         for found in survey.kernels() {
             let key = (&found.code.target, without_unit_id(&found.kernel.name.symbol));
@@ -81,8 +74,8 @@ fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<KernelChange<'a>> {
         }
     }
     let mut changes = Vec::new();
-    for ((target, symbol), [before, after]) in kernels {
-        for (before, after) in pairs(before, after, old.is_one_file && new.is_one_file) {
+    for ((target, symbol), copies) in kernels {
+        for [before, after] in pairs(copies, old.is_one_file && new.is_one_file) {
             let Some(found) = after.or(before) else { continue };
             let [old, new] = [before, after].map(|found| found.map(|found| found.kernel.resources));
             changes.push(KernelChange {
@@ -106,15 +99,11 @@ fn changes<'a>(old: &'a Survey, new: &'a Survey) -> Vec<KernelChange<'a>> {
     changes
 }
 
-type OldAndNew<'a> = (Option<Located<'a>>, Option<Located<'a>>);
+type Copies<'a> = Vec<Located<'a>>;
 
 /// Matches up the copies of one kernel, and leaves out those that did not change. Copies in files of
 /// one name go together first, or one could hide behind another that always had its new figures.
-fn pairs<'a>(
-    mut old: Vec<Located<'a>>,
-    mut new: Vec<Located<'a>>,
-    are_single_files: bool,
-) -> Vec<OldAndNew<'a>> {
+fn pairs<'a>([mut old, mut new]: [Copies<'a>; 2], are_single_files: bool) -> Vec<[Option<Located<'a>>; 2]> {
     let figures = |found: &Located| found.kernel.resources;
     let unit = |found: &Located<'a>| {
         let file = found.binary.file.rsplit('/').next().filter(|_| !are_single_files);
@@ -129,7 +118,7 @@ fn pairs<'a>(
         old.into_iter().rev().for_each(|found| waiting.entry(key(&found)).or_default().push(found));
         new.retain(|after| {
             let before = waiting.get_mut(&key(after)).and_then(Vec::pop);
-            pairs.extend(before.filter(|_| !figures_must_agree).map(|before| (Some(before), Some(*after))));
+            pairs.extend(before.filter(|_| !figures_must_agree).map(|before| [Some(before), Some(*after)]));
             before.is_none()
         });
         old = waiting.into_values().flat_map(|same| same.into_iter().rev()).collect();
@@ -137,35 +126,29 @@ fn pairs<'a>(
     // What is left has moved to another file, or came, or went.
     old.retain(|found| all_figures[1].binary_search(&figures(found)).is_err());
     new.retain(|found| all_figures[0].binary_search(&figures(found)).is_err());
-    pairs.extend(
-        (0..old.len().max(new.len())).map(|index| (old.get(index).copied(), new.get(index).copied())),
-    );
+    pairs.extend((0..old.len().max(new.len())).map(|at| [old.get(at).copied(), new.get(at).copied()]));
     pairs
 }
 
-fn print(printer: &mut Printer<impl Write>, changes: &[KernelChange], names_files: bool) -> io::Result<()> {
+fn print(printer: &mut Printer, changes: &[KernelChange], names_files: bool) -> io::Result<()> {
     let file = names_files.then_some("FILE");
     let mut rows = Vec::new();
     for change in changes {
-        let (verb, cells) =
-            match [change.old, change.new].map(|figures| figures.map(|figures| figures.cells())) {
-                [Some(old), Some(new)] => {
-                    let cell = |((old, new), column): ((String, String), &'static str)| {
-                        if old == new {
-                            return new;
-                        }
-                        printer.keep(column);
-                        format!("{old} -> {new}")
-                    };
-                    ("changed", old.into_iter().zip(new).zip(Resources::COLUMNS).map(cell).collect())
-                }
-                [Some(old), None] => ("removed", old.to_vec()),
-                [None, new] => ("added", new.unwrap_or_default().to_vec()),
-            };
-        let names = file.map(|_| change.found.origin()).into_iter().chain([change.name.to_owned()]);
-        rows.push(
-            [verb.to_owned(), change.target.to_string()].into_iter().chain(cells).chain(names).collect(),
-        );
+        let (old, new) = (change.old.map(|old| old.cells()), change.new.map(|new| new.cells()));
+        let (verb, mut cells) = match (&old, new) {
+            (Some(_), Some(new)) => ("changed", new),
+            (Some(old), None) => ("removed", old.clone()),
+            (None, new) => ("added", new.unwrap_or_default()),
+        };
+        for ((cell, old), column) in cells.iter_mut().zip(old.iter().flatten()).zip(Resources::COLUMNS) {
+            if cell != old {
+                *cell = format!("{old} -> {cell}");
+                printer.keep(column);
+            }
+        }
+        let mut row = vec![verb.to_owned(), change.target.to_string()];
+        row.extend(cells.into_iter().chain(file.map(|_| change.found.origin())).chain([change.name.into()]));
+        rows.push(row);
     }
     let header: Vec<&str> =
         ["CHANGE", "GPU"].into_iter().chain(Resources::COLUMNS).chain(file).chain(["KERNEL"]).collect();

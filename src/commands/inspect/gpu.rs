@@ -44,10 +44,8 @@ fn stands_for(clang: &Path, generic: &str, gpu: &str) -> bool {
     let Some(family) = generic.strip_prefix("gfx").and_then(|name| name.strip_suffix("-generic")) else {
         return false;
     };
-    let mut command = Command::new(clang);
-    command
-        .arg(format!("--target=amdgpu{}-amd-amdhsa", family.replace('-', ".")))
-        .arg(format!("-mcpu={gpu}"));
-    capture(command.args(["-nogpulib", "-fsyntax-only", "-x", "c", "/dev/null"]))
-        .is_ok_and(|output| output.succeeded)
+    let (target, cpu) =
+        (format!("--target=amdgpu{}-amd-amdhsa", family.replace('-', ".")), format!("-mcpu={gpu}"));
+    let args = [&target, &cpu, "-nogpulib", "-fsyntax-only", "-x", "c", "/dev/null"];
+    capture(Command::new(clang).args(args)).is_ok_and(|output| output.succeeded)
 }

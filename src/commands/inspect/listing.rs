@@ -1,8 +1,9 @@
 //! Describes each code object in a file. Every mode of `inspect` starts from this.
 
 use std::collections::BTreeSet;
+use std::fmt::{self, Display};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -14,7 +15,7 @@ use super::resources::Resources;
 use crate::commands::binary_input::{BundleOrigin, walk_or_else};
 use crate::formats::llvm::bitcode;
 use crate::formats::offload::bundle::device_target;
-use crate::formats::offload::code_object::CodeObject;
+use crate::formats::offload::code_object::{CodeObject, is_code_object};
 use crate::formats::offload::scan::FatBinary;
 use crate::gpu::TargetId;
 
@@ -33,7 +34,7 @@ pub struct Binary {
 }
 
 /// One GPU's entry in a fat binary.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct DeviceCode {
     #[serde(flatten)]
     pub place: BundleOrigin,
@@ -45,6 +46,7 @@ pub struct DeviceCode {
     /// The GPU in the ELF header, which the loader then checks.
     #[serde(skip)]
     pub built_for: Option<TargetId>,
+    #[serde(serialize_with = "as_text")]
     pub format: Format,
     pub version: Option<u32>,
     pub size: usize,
@@ -58,49 +60,19 @@ pub struct DeviceCode {
     pub digest: Option<blake3::Hash>,
 }
 
-impl DeviceCode {
-    /// Code of which only the GPU is known so far.
-    pub fn new(place: BundleOrigin, target: TargetId, format: Format) -> Self {
-        Self {
-            place,
-            compressed: false,
-            id: String::new(),
-            target,
-            built_for: None,
-            format,
-            version: None,
-            size: 0,
-            kernels: None,
-            fingerprint: 0,
-            digest: None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
     Hsaco,
     Relocatable,
     Bitcode,
     Spirv,
+    #[default]
     Unknown,
 }
 
-impl Format {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Hsaco => "hsaco",
-            Self::Relocatable => "relocatable",
-            Self::Bitcode => "bitcode",
-            Self::Spirv => "spirv",
-            Self::Unknown => "unknown",
-        }
-    }
-}
-
-impl Serialize for Format {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+impl Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 
@@ -131,8 +103,8 @@ impl Located<'_> {
     }
 }
 
-pub fn as_text<S: Serializer>(target: &TargetId, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(target)
+pub fn as_text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
 }
 
 /// Reads the file at `path`, and calls `visit` with each code object that passes and its bytes. A file of
@@ -158,6 +130,9 @@ pub fn read(
             let Some(target) = named.or_else(|| built_for.clone()) else { continue };
             binary.targets.insert(target.clone());
             let mut code = DeviceCode {
+                place: place.clone(),
+                target,
+                format,
                 compressed: fat_binary.compressed,
                 id: entry.id.to_owned(),
                 built_for,
@@ -165,7 +140,7 @@ pub fn read(
                 size: entry.content.len(),
                 kernels: object.as_ref().and_then(|object| kernels(object, names)),
                 fingerprint: fingerprint(object.as_ref(), entry.content),
-                ..DeviceCode::new(place.clone(), target, format)
+                digest: None,
             };
             if filter.narrow(&mut code) {
                 visit(&mut code, entry.content)?;
@@ -174,7 +149,7 @@ pub fn read(
         }
         Ok(())
     };
-    let kpacks: Vec<PathBuf> = walk_or_else(path, read_entries, otherwise)?;
+    let kpacks = walk_or_else(path, read_entries, otherwise)?;
     binary.kpacks = kpacks.iter().map(|path| path.display().to_string()).collect();
     Ok(binary)
 }
@@ -200,7 +175,7 @@ fn fingerprint(object: Option<&CodeObject>, content: &[u8]) -> u64 {
 
 fn identify(content: &[u8]) -> Result<(Format, Option<CodeObject<'_>>)> {
     const SPIRV_MAGIC: &[u8] = b"\x03\x02\x23\x07";
-    Ok(if crate::formats::offload::code_object::is_code_object(content) {
+    Ok(if is_code_object(content) {
         let object = CodeObject::read(content)?;
         (if object.relocatable { Format::Relocatable } else { Format::Hsaco }, Some(object))
     } else if content.starts_with(bitcode::MAGIC) {

@@ -2,8 +2,7 @@
 
 mod baseline;
 mod diff;
-mod disassemble;
-mod extract;
+mod export;
 mod filter;
 mod gate;
 mod gpu;
@@ -78,28 +77,28 @@ pub struct Args {
 }
 
 pub fn run(args: Args, find_tool: impl Fn(&str) -> Result<PathBuf>) -> Result<ExitCode> {
-    let Args { paths, filter, ranking, json, .. } = &args;
+    let Args { paths, filter, ranking, .. } = &args;
     if args.fail_on.contains(&KernelFault::Regression) && args.diff.is_empty() {
         let message =
             "--fail-on regression needs two builds to compare\n  help: give them as --diff OLD NEW\n";
         clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
     }
-    let printer = &mut Printer::new(io::BufWriter::new(io::stdout().lock()), args.markdown, args.wide);
+    let printer = &mut Printer::new(&args);
     let mut gate = Gate::new(&args.fail_on);
     let mut status = ExitCode::SUCCESS;
     if let [old, new] = &args.diff[..] {
-        diff::run(printer, [old, new], filter, &mut gate, *json)?;
+        diff::run(printer, [old, new], filter, &mut gate)?;
     } else if let Some(folder) = &args.extract {
-        extract::run(&mut printer.out, paths, folder, filter, *json)?;
+        export::extract(printer, paths, folder, filter)?;
     } else if args.disassemble {
-        disassemble::run(&mut printer.out, paths, &find_tool("llvm-objdump")?, filter)?;
+        export::disassemble(&mut printer.out, paths, &find_tool("llvm-objdump")?, filter)?;
     } else {
         let mut survey =
             Survey::read(paths, filter, if args.sizes { Detail::Digests } else { Detail::Figures })?;
         survey.errors.iter().try_for_each(|error| writeln!(io::stderr(), "hipdrv: error: {error:#}"))?;
         if let Some(gpu) = &args.runs_on {
             let gpu = gpu::AskedGpu::new(gpu.clone(), || find_tool("clang").ok());
-            if !runs_on::run(&mut printer.out, &survey, &gpu, *json)? {
+            if !runs_on::run(printer, &survey, &gpu)? {
                 status = ExitCode::from(DOES_NOT_RUN);
             }
         } else {
@@ -111,11 +110,11 @@ pub fn run(args: Args, find_tool: impl Fn(&str) -> Result<PathBuf>) -> Result<Ex
                 survey.require_code(filter)?;
             }
             if args.sizes {
-                sizes::run(printer, &survey, ranking.top, *json)?;
+                sizes::run(printer, &survey, ranking.top)?;
             } else if ranking.is_asked_for() {
-                ranking.run(printer, &survey, *json)?;
+                ranking.run(printer, &survey)?;
             } else {
-                summary::run(printer, &survey, *json)?;
+                summary::run(printer, &survey)?;
             }
         }
         // An answer that leaves a file out must not pass for a full one.

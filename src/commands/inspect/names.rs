@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
-use serde::Serialize;
 
 /// Back-references let a short symbol expand exponentially.
 const MAX_NAME_LENGTH: usize = 1 << 20;
@@ -43,12 +42,7 @@ impl KernelNames {
 }
 
 pub fn serialize<S: serde::Serializer>(name: &Arc<KernelName>, serializer: S) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    struct Both<'a> {
-        name: &'a str,
-        symbol: &'a str,
-    }
-    Both { name: name.text(), symbol: &name.symbol }.serialize(serializer)
+    serializer.collect_map([("name", name.text()), ("symbol", &name.symbol)])
 }
 
 /// A demangled name up to its template arguments or parameters.
@@ -59,10 +53,8 @@ pub fn stem(name: &str) -> &str {
 
 /// Under `-fgpu-rdc` clang makes a static kernel's symbol unique with a hash that differs between builds.
 pub fn without_unit_id(symbol: &str) -> &str {
-    [".intern.", ".static."]
-        .iter()
-        .find_map(|mark| symbol.split_once(mark))
-        .map_or(symbol, |(plain, _)| plain)
+    let parts = symbol.split_once(".intern.").or_else(|| symbol.split_once(".static."));
+    parts.map_or(symbol, |(plain, _)| plain)
 }
 
 fn demangle(symbol: &str) -> Option<String> {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::mem;
 
 use rustix::termios::tcgetwinsize;
 
 use super::shorten::shorten;
-use crate::commands::table;
+use crate::commands::{json, table};
 
 const FILE_COLUMNS: [&str; 2] = ["FILE", "MEMBER"];
 const NAME_COLUMNS: [&str; 2] = ["KERNEL", "TEMPLATE"];
@@ -19,28 +19,32 @@ const NAME_WIDTHS: (usize, usize) = (48, 20);
 const FILE_WIDTHS: (usize, usize) = (24, 12);
 const GAP: usize = 2;
 
+type Row = Vec<String>;
+
 enum Style {
     Full,
     Terminal { columns: usize },
     Markdown,
 }
 
-pub struct Printer<W> {
-    pub out: W,
+pub struct Printer {
+    pub out: BufWriter<StdoutLock<'static>>,
+    pub wants_json: bool,
     style: Style,
     kept: BTreeSet<&'static str>,
     needs_gap: bool,
     has_cut: bool,
 }
 
-impl<W: Write> Printer<W> {
-    pub fn new(out: W, markdown: bool, wide: bool) -> Self {
+impl Printer {
+    pub fn new(args: &super::Args) -> Self {
         let style = match tcgetwinsize(io::stdout()).map(|size| size.ws_col.into()) {
-            _ if markdown => Style::Markdown,
-            Ok(columns @ 1..) if !wide => Style::Terminal { columns },
+            _ if args.markdown => Style::Markdown,
+            Ok(columns @ 1..) if !args.wide => Style::Terminal { columns },
             _ => Style::Full,
         };
-        Self { out, style, kept: BTreeSet::new(), needs_gap: false, has_cut: false }
+        let out = BufWriter::new(io::stdout().lock());
+        Self { out, wants_json: args.json, style, kept: BTreeSet::new(), needs_gap: false, has_cut: false }
     }
 
     /// Shows this column however narrow the terminal is.
@@ -56,17 +60,16 @@ impl<W: Write> Printer<W> {
         }
     }
 
+    pub fn json(&mut self, value: &impl serde::Serialize) -> io::Result<()> {
+        json::print(&mut self.out, value)
+    }
+
     pub fn line(&mut self, text: impl Display) -> io::Result<()> {
         self.needs_gap = true;
         writeln!(self.out, "{text}")
     }
 
-    pub fn table(
-        &mut self,
-        title: Option<&str>,
-        header: &[&str],
-        mut rows: Vec<Vec<String>>,
-    ) -> io::Result<()> {
+    pub fn table(&mut self, title: Option<&str>, header: &[&str], mut rows: Vec<Row>) -> io::Result<()> {
         if mem::replace(&mut self.needs_gap, true) {
             writeln!(self.out)?;
         }
@@ -94,7 +97,7 @@ impl<W: Write> Printer<W> {
         self.out.flush()
     }
 
-    fn fit(&mut self, header: &mut Vec<&str>, rows: &mut [Vec<String>], columns: usize) {
+    fn fit(&mut self, header: &mut Vec<&str>, rows: &mut [Row], columns: usize) {
         let mut widths: Vec<usize> =
             (0..header.len()).map(|column| table::width(header, rows, column)).collect();
         let total = |widths: &[usize]| widths.iter().sum::<usize>() + GAP * (widths.len() - 1);
@@ -120,9 +123,8 @@ impl<W: Write> Printer<W> {
         }
         let room = room(&widths);
         let file = file.min((room / 3).max(room.saturating_sub(name)).max(FILE_WIDTHS.1));
-        for (names, width) in
-            [(FILE_COLUMNS, file), (NAME_COLUMNS, room.saturating_sub(file).max(NAME_WIDTHS.1))]
-        {
+        let name = room.saturating_sub(file).max(NAME_WIDTHS.1);
+        for (names, width) in [(FILE_COLUMNS, file), (NAME_COLUMNS, name)] {
             let Some(column) = position(header, names) else { continue };
             let short = shorten(&rows.iter().map(|row| &*row[column]).collect::<Vec<_>>(), width);
             rows.iter_mut().zip(short).for_each(|(row, short)| row[column] = short);
@@ -135,7 +137,7 @@ fn position<const N: usize>(header: &[&str], names: [&str; N]) -> Option<usize> 
 }
 
 /// Unless two files would then look alike.
-fn drop_folders(rows: &mut [Vec<String>], column: usize) {
+fn drop_folders(rows: &mut [Row], column: usize) {
     fn last_part(path: &str) -> &str {
         path.rsplit('/').next().unwrap_or(path)
     }

@@ -2,19 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::io::Write;
 use std::num::NonZero;
 use std::ptr;
 
 use anyhow::Result;
+use clap::builder::PossibleValue;
 use serde::Serialize;
 
 use super::listing::{Binary, DeviceCode, ListedKernel, Located, as_text};
 use super::printer::Printer;
 use super::resources::Resources;
-use super::summary::BinaryListing;
+use super::summary::{PerFile, listing};
 use super::survey::Survey;
-use crate::commands::json;
 use crate::gpu::TargetId;
 
 #[derive(clap::Args)]
@@ -30,58 +29,40 @@ pub struct Ranking {
     spills: bool,
 }
 
-/// Each is also known by its column and by its field in JSON.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Figure {
-    Spills,
-    #[value(alias = "vgprs")]
-    Vgpr,
-    #[value(alias = "agprs")]
-    Agpr,
-    #[value(alias = "sgprs")]
-    Sgpr,
-    Lds,
-    Scratch,
-    #[value(alias = "vgpr_spills")]
-    Vspill,
-    #[value(alias = "sgpr_spills")]
-    Sspill,
-    #[value(alias = "wave_size")]
-    Wave,
-    #[value(alias = "max_workgroup_size")]
-    Group,
-    #[value(alias = "occ")]
-    Occupancy,
-    #[value(alias = "size")]
-    Bytes,
-}
+/// A figure has its names, its column, and a measure that is larger for a worse kernel.
+#[derive(Clone, Copy)]
+struct Figure(&'static [&'static str], &'static str, fn(&Resources, u64) -> u64);
 
-impl Figure {
-    /// The figure's column, and a number that is larger for a worse kernel.
-    fn of(self, ListedKernel { resources, bytes, .. }: &ListedKernel) -> (&'static str, u64) {
-        match self {
-            Self::Spills => ("VSPILL", resources.spills()),
-            Self::Vgpr => ("VGPR", resources.vgprs.into()),
-            Self::Agpr => ("AGPR", resources.agprs.into()),
-            Self::Sgpr => ("SGPR", resources.sgprs.into()),
-            Self::Lds => ("LDS", resources.lds.into()),
-            Self::Scratch => {
-                ("SCRATCH", 2 * u64::from(resources.scratch) + u64::from(resources.dynamic_stack))
-            }
-            Self::Vspill => ("VSPILL", resources.vgpr_spills.into()),
-            Self::Sspill => ("SSPILL", resources.sgpr_spills.into()),
-            Self::Wave => ("WAVE", resources.wave_size.into()),
-            Self::Group => ("GROUP", resources.max_workgroup_size.into()),
-            Self::Occupancy => ("OCC", resources.occupancy.map_or(0, |waves| u64::MAX - u64::from(waves))),
-            Self::Bytes => ("BYTES", *bytes),
-        }
+/// The first is the default. Each is also known by its column and by its field in JSON.
+static FIGURES: [Figure; 12] = [
+    Figure(&["spills"], "VSPILL", |used, _| used.spills()),
+    Figure(&["vgpr", "vgprs"], "VGPR", |used, _| used.vgprs.into()),
+    Figure(&["agpr", "agprs"], "AGPR", |used, _| used.agprs.into()),
+    Figure(&["sgpr", "sgprs"], "SGPR", |used, _| used.sgprs.into()),
+    Figure(&["lds"], "LDS", |used, _| used.lds.into()),
+    Figure(&["scratch"], "SCRATCH", |used, _| 2 * u64::from(used.scratch) + u64::from(used.dynamic_stack)),
+    Figure(&["vspill", "vgpr_spills"], "VSPILL", |used, _| used.vgpr_spills.into()),
+    Figure(&["sspill", "sgpr_spills"], "SSPILL", |used, _| used.sgpr_spills.into()),
+    Figure(&["wave", "wave_size"], "WAVE", |used, _| used.wave_size.into()),
+    Figure(&["group", "max_workgroup_size"], "GROUP", |used, _| used.max_workgroup_size.into()),
+    Figure(&["occupancy", "occ"], "OCC", |used, _| used.occupancy.map_or(0, |n| u64::MAX - u64::from(n))),
+    Figure(&["bytes", "size"], "BYTES", |_, bytes| bytes),
+];
+
+impl clap::ValueEnum for Figure {
+    fn value_variants<'a>() -> &'a [Self] {
+        &FIGURES
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        self.0.split_first().map(|(name, aliases)| PossibleValue::new(name).aliases(aliases))
     }
 }
 
 #[derive(Serialize)]
 struct Ranked<'a> {
     #[serde(flatten)]
-    listing: BinaryListing<'a>,
+    listing: PerFile<&'a Binary>,
     ranking: Vec<RankedKernel<'a>>,
 }
 
@@ -101,35 +82,31 @@ impl Ranking {
         self.sort.is_some() || self.top.is_some() || self.spills
     }
 
-    pub fn run(&self, printer: &mut Printer<impl Write>, survey: &Survey, as_json: bool) -> Result<()> {
+    pub fn run(&self, printer: &mut Printer, survey: &Survey) -> Result<()> {
         survey.require_figures()?;
-        let figure = self.sort.unwrap_or(Figure::Spills);
+        let Figure(_, column, measure) = self.sort.unwrap_or(FIGURES[0]);
         let spills = |resources: &Resources| resources.spills() > 0 || resources.uses_scratch();
         let mut chosen: Vec<Located> =
             survey.kernels().filter(|found| !self.spills || spills(&found.kernel.resources)).collect();
-        chosen.sort_by_key(|found| Reverse((figure.of(found.kernel).1, found.kernel.resources.scratch)));
+        let key = |ListedKernel { resources, bytes, .. }: &_| (measure(resources, *bytes), resources.scratch);
+        chosen.sort_by_key(|found| Reverse(key(found.kernel)));
         chosen.truncate(self.top.map_or(usize::MAX, NonZero::get));
-        if as_json {
-            return print_json(&mut printer.out, survey, &chosen);
+        if printer.wants_json {
+            return print_json(printer, survey, &chosen);
         }
-        let Some(first) = chosen.first() else {
+        if chosen.is_empty() {
             let subject = printer.name(&survey.subject);
             return Ok(printer.line(match (survey.has_code(), self.spills) {
                 (false, _) => format!("{subject} holds no GPU code"),
                 (true, false) => format!("{subject} holds no kernels"),
                 (true, true) => "no kernel spills or uses scratch memory".to_owned(),
             })?);
-        };
+        }
 
-        printer.keep(figure.of(first.kernel).0);
-        let (bytes, origin) = ((figure == Figure::Bytes).then_some("BYTES"), survey.origin_column());
-        let header: Vec<&str> = bytes
-            .into_iter()
-            .chain(Resources::COLUMNS)
-            .chain(["GPU"])
-            .chain(origin)
-            .chain(["KERNEL"])
-            .collect();
+        printer.keep(column);
+        let (bytes, origin) = ((column == "BYTES").then_some(column), survey.origin_column());
+        let mut header = Vec::from_iter(bytes);
+        header.extend(Resources::COLUMNS.into_iter().chain(["GPU"]).chain(origin).chain(["KERNEL"]));
         let row = |found: &Located| {
             let Located { code, kernel, .. } = found;
             let mut cells = Vec::from_iter(bytes.map(|_| kernel.bytes.to_string()));
@@ -144,7 +121,7 @@ impl Ranking {
 }
 
 /// The usual listing of just these kernels, and beside it their order.
-fn print_json(out: &mut impl Write, survey: &Survey, chosen: &[Located]) -> Result<()> {
+fn print_json(printer: &mut Printer, survey: &Survey, chosen: &[Located]) -> Result<()> {
     let addresses: HashSet<*const ListedKernel> =
         chosen.iter().map(|found| ptr::from_ref(found.kernel)).collect();
     let narrowed = |code: &DeviceCode| {
@@ -166,6 +143,6 @@ fn print_json(out: &mut impl Write, survey: &Survey, chosen: &[Located]) -> Resu
         kernel,
         bytes: kernel.bytes,
     });
-    let listing = BinaryListing::new(&binaries, survey.is_one_file);
-    Ok(json::print(out, &Ranked { listing, ranking: ranking.collect() })?)
+    let listing = listing(&binaries, survey.is_one_file);
+    Ok(printer.json(&Ranked { listing, ranking: ranking.collect() })?)
 }

@@ -12,9 +12,10 @@ use serde::Serialize;
 use super::filter::list;
 use super::gpu::AskedGpu;
 use super::listing::{Binary, DeviceCode, Format, as_text};
-use super::survey::{FileList, Survey};
+use super::printer::Printer;
+use super::summary::PerFile;
+use super::survey::Survey;
 use crate::commands::binary_input::BundleOrigin;
-use crate::commands::json;
 use crate::gpu::{TargetId, processor};
 
 /// Code that the runtime compiles for whichever GPU it finds.
@@ -45,27 +46,27 @@ struct Compatibility {
     help: Option<String>,
 }
 
-pub fn run(out: &mut impl Write, survey: &Survey, gpu: &AskedGpu, as_json: bool) -> Result<bool> {
+pub fn run(printer: &mut Printer, survey: &Survey, gpu: &AskedGpu) -> Result<bool> {
     let answers: Vec<BinaryVerdict> = survey.binaries.iter().map(|binary| answer(binary, gpu)).collect();
     match &answers[..] {
-        [answer] if as_json && survey.is_one_file => json::print(out, answer)?,
-        files if as_json => json::print(out, &FileList { files })?,
-        [] => writeln!(out, "{} holds no GPU code", survey.subject)?,
-        _ => answers.iter().try_for_each(|answer| print(out, answer))?,
+        [answer] if printer.wants_json && survey.is_one_file => printer.json(answer)?,
+        _ if printer.wants_json => printer.json(&PerFile::Several { files: answers.iter().collect() })?,
+        [] => printer.line(format!("{} holds no GPU code", survey.subject))?,
+        _ => answers.iter().try_for_each(|answer| print(&mut printer.out, answer))?,
     }
     Ok(!answers.is_empty() && answers.iter().all(|answer| answer.runs))
 }
 
 fn answer<'a>(binary: &'a Binary, gpu: &'a AskedGpu) -> BinaryVerdict<'a> {
-    let judged = |codes: &'a [DeviceCode]| {
-        let mut verdict = judge(codes, gpu);
+    let verdict_on = |codes: &'a [DeviceCode]| {
+        let mut verdict = compatibility(codes, gpu);
         if !verdict.runs && !binary.kpacks.is_empty() {
             verdict.help =
                 Some(format!("install the package with the kpack archive for {}", gpu.id.processor));
         }
         BundleVerdict { place: &codes[0].place, verdict }
     };
-    let bundles: Vec<_> = binary.codes.chunk_by(|a, b| a.place == b.place).map(judged).collect();
+    let bundles: Vec<_> = binary.codes.chunk_by(|a, b| a.place == b.place).map(verdict_on).collect();
     let runs = !bundles.is_empty() && bundles.iter().all(|bundle| bundle.verdict.runs);
     BinaryVerdict { file: &binary.file, gpu: &gpu.id, runs, bundles }
 }
@@ -101,7 +102,7 @@ fn describe(places: &[&BundleOrigin], total: usize) -> String {
 
 /// Judges one fat binary. A real GPU has each of its features on or off, so where the question leaves
 /// one open, both settings must be served.
-fn judge(codes: &[DeviceCode], AskedGpu { id: gpu, generic, meant }: &AskedGpu) -> Compatibility {
+fn compatibility(codes: &[DeviceCode], AskedGpu { id: gpu, generic, meant }: &AskedGpu) -> Compatibility {
     let covers =
         |target: &TargetId| [Some(&gpu.processor), generic.as_ref()].contains(&Some(&target.processor));
     let fits = |target: &TargetId, setting: &TargetId| {
@@ -118,9 +119,8 @@ fn judge(codes: &[DeviceCode], AskedGpu { id: gpu, generic, meant }: &AskedGpu) 
     let refusal = |reason: String, help: String| Compatibility { runs: false, reason, help: Some(help) };
     let rebuild = || format!("rebuild with --offload-arch={gpu}");
 
-    for (code, setting) in
-        chosen.iter().zip(&settings).filter_map(|(code, setting)| Some(((*code)?, setting)))
-    {
+    for (code, setting) in chosen.iter().zip(&settings) {
+        let Some(code) = code else { continue };
         if code.format == Format::Unknown {
             return refusal(format!("the entry for {} is not GPU code", code.target), rebuild());
         }
@@ -130,19 +130,15 @@ fn judge(codes: &[DeviceCode], AskedGpu { id: gpu, generic, meant }: &AskedGpu) 
     }
     if chosen.iter().all(Option::is_some) {
         let used: BTreeSet<String> = chosen.into_iter().flatten().map(describe_use).collect();
-        return Compatibility {
-            runs: true,
-            reason: format!("it uses {}", Vec::from_iter(used).join(" or ")),
-            help: None,
-        };
+        let reason = format!("it uses {}", Vec::from_iter(used).join(" or "));
+        return Compatibility { runs: true, reason, help: None };
     }
 
     let targets: BTreeSet<&TargetId> = codes.iter().map(|code| &code.target).collect();
     let near: Vec<&TargetId> = targets.iter().copied().filter(|target| covers(target)).collect();
     if near.is_empty() {
-        let help = meant
-            .as_ref()
-            .map_or_else(rebuild, |meant| format!("did you mean {meant}? If not, {}", rebuild()));
+        let guess = meant.as_ref().map(|meant| format!("did you mean {meant}? If not, "));
+        let help = guess.unwrap_or_default() + &rebuild();
         refusal(format!("there is no code for {}, only for {}", gpu.processor, list(targets)), help)
     } else if chosen.iter().any(Option::is_some) {
         let help = format!("name the GPU with its features, as rocminfo prints it, or {}", rebuild());
@@ -194,11 +190,11 @@ mod tests {
     use super::*;
 
     fn code(target: &str) -> DeviceCode {
-        DeviceCode::new(
-            BundleOrigin { number: 1, member: None },
-            TargetId::parse(target).unwrap(),
-            Format::Hsaco,
-        )
+        DeviceCode {
+            target: TargetId::parse(target).unwrap(),
+            format: Format::Hsaco,
+            ..DeviceCode::default()
+        }
     }
 
     #[test]
@@ -218,7 +214,7 @@ mod tests {
             ("gfx906 amdgcnspirv", "gfx1201", true, "SPIR-V"),
         ] {
             let codes: Vec<_> = built.split(' ').map(code).collect();
-            let verdict = judge(&codes, &AskedGpu::new(TargetId::parse(gpu).unwrap(), || None));
+            let verdict = compatibility(&codes, &AskedGpu::new(TargetId::parse(gpu).unwrap(), || None));
             assert!(verdict.runs == runs && verdict.reason.contains(reason), "{built} on {gpu}: {verdict:?}");
         }
     }
@@ -227,7 +223,7 @@ mod tests {
     fn the_id_alone_is_not_believed() {
         let gpu = AskedGpu::new(TargetId::parse("gfx90a").unwrap(), || None);
         let mislabelled = DeviceCode { built_for: TargetId::parse("gfx906").ok(), ..code("gfx90a") };
-        assert_eq!(judge(&[mislabelled], &gpu).reason, "the entry for gfx90a holds code for gfx906");
-        assert!(!judge(&[DeviceCode { format: Format::Unknown, ..code("gfx90a") }], &gpu).runs);
+        assert_eq!(compatibility(&[mislabelled], &gpu).reason, "the entry for gfx90a holds code for gfx906");
+        assert!(!compatibility(&[DeviceCode { format: Format::Unknown, ..code("gfx90a") }], &gpu).runs);
     }
 }

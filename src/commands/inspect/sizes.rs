@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::num::NonZero;
 
 use serde::Serialize;
@@ -12,7 +12,6 @@ use super::names::{stem, without_unit_id};
 use super::printer::Printer;
 use super::summary::print_notes;
 use super::survey::Survey;
-use crate::commands::json;
 
 const DEFAULT_ROWS: usize = 10;
 
@@ -42,31 +41,25 @@ struct SameCode {
     repeated_bytes: u64,
 }
 
-pub fn run(
-    printer: &mut Printer<impl Write>,
-    survey: &Survey,
-    top: Option<NonZero<usize>>,
-    as_json: bool,
-) -> io::Result<()> {
-    let rows = top.map_or(if as_json { usize::MAX } else { DEFAULT_ROWS }, NonZero::get);
+pub fn run(printer: &mut Printer, survey: &Survey, top: Option<NonZero<usize>>) -> io::Result<()> {
+    let rows = top.map_or(if printer.wants_json { usize::MAX } else { DEFAULT_ROWS }, NonZero::get);
     let mut by_symbol: BTreeMap<&str, Vec<Located>> = BTreeMap::new();
     for found in survey.kernels() {
         by_symbol.entry(without_unit_id(&found.kernel.name.symbol)).or_default().push(found);
     }
-    let kernels = || {
-        by_symbol
-            .values()
-            .flat_map(|copies| copies.iter().map(|copy| (copies[0].kernel.name.text(), copy.kernel.bytes)))
-    };
+    let mut kernels = Vec::new();
+    for copies in by_symbol.values() {
+        kernels.extend(copies.iter().map(|copy| (copies[0].kernel.name.text(), copy.kernel.bytes)));
+    }
     let sizes = Sizes {
         bytes: survey.codes().map(|code| code.size as u64).sum(),
         gpus: largest(survey.codes().map(|code| (code.target.to_string(), code.size as u64)), usize::MAX),
         same_code: same_code(survey),
-        templates: largest(kernels().filter_map(|(name, bytes)| Some((template(name)?, bytes))), rows),
-        kernels: largest(kernels(), rows),
+        templates: largest(kernels.iter().filter_map(|&(name, bytes)| Some((template(name)?, bytes))), rows),
+        kernels: largest(kernels.into_iter(), rows),
     };
-    if as_json {
-        return json::print(&mut printer.out, &sizes);
+    if printer.wants_json {
+        return printer.json(&sizes);
     }
     print_notes(printer, survey)?;
     print(printer, &sizes)
@@ -76,22 +69,16 @@ fn template(name: &str) -> Option<&str> {
     Some(stem(name)).filter(|stem| name[stem.len()..].starts_with('<'))
 }
 
-fn largest<KernelName: Ord + Into<String>>(
-    parts: impl Iterator<Item = (KernelName, u64)>,
-    rows: usize,
-) -> Vec<Share> {
-    let mut totals: BTreeMap<KernelName, (u64, usize)> = BTreeMap::new();
+fn largest<Name: Ord + Into<String>>(parts: impl Iterator<Item = (Name, u64)>, rows: usize) -> Vec<Share> {
+    let mut totals: BTreeMap<Name, (u64, usize)> = BTreeMap::new();
     for (name, bytes) in parts {
         let total = totals.entry(name).or_default();
         *total = (total.0.saturating_add(bytes), total.1 + 1);
     }
     let mut totals = Vec::from_iter(totals);
     totals.sort_by_key(|(_, (bytes, _))| Reverse(*bytes));
-    totals
-        .into_iter()
-        .take(rows)
-        .map(|(name, (bytes, count))| Share { name: name.into(), bytes, count })
-        .collect()
+    totals.truncate(rows);
+    totals.into_iter().map(|(name, (bytes, count))| Share { name: name.into(), bytes, count }).collect()
 }
 
 fn same_code(survey: &Survey) -> Vec<SameCode> {
@@ -115,7 +102,7 @@ fn same_code(survey: &Survey) -> Vec<SameCode> {
     groups
 }
 
-fn print(printer: &mut Printer<impl Write>, sizes: &Sizes) -> io::Result<()> {
+fn print(printer: &mut Printer, sizes: &Sizes) -> io::Result<()> {
     let row = |bytes: u64, count: usize, name: String| {
         let share = format!("{:.1}%", 100.0 * bytes as f64 / sizes.bytes.max(1) as f64);
         vec![bytes.to_string(), share, count.to_string(), name]

@@ -1,38 +1,35 @@
 //! The plain listing: a row for each GPU, then a table of kernels for each.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 
 use serde::Serialize;
 
 use super::listing::{Binary, DeviceCode, Format, Located};
 use super::printer::Printer;
 use super::resources::{Resources, or_dash};
-use super::survey::{FileList, Survey};
-use crate::commands::json;
+use super::survey::Survey;
 use crate::gpu::TargetId;
 
+/// The JSON of one file stands alone, and that of several is in a list.
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum BinaryListing<'a> {
-    One(&'a Binary),
-    Several(FileList<Vec<&'a Binary>>),
+pub enum PerFile<T> {
+    One(T),
+    Several { files: Vec<T> },
 }
 
-impl<'a> BinaryListing<'a> {
-    pub fn new(binaries: &'a [Binary], is_one_file: bool) -> Self {
-        match binaries {
-            [binary] if is_one_file => Self::One(binary),
-            _ => Self::Several(FileList {
-                files: binaries.iter().filter(|binary| !binary.codes.is_empty()).collect(),
-            }),
-        }
+/// Among several files, those with no code are left out.
+pub fn listing(binaries: &[Binary], is_one_file: bool) -> PerFile<&Binary> {
+    match binaries {
+        [binary] if is_one_file => PerFile::One(binary),
+        _ => PerFile::Several { files: binaries.iter().filter(|binary| !binary.codes.is_empty()).collect() },
     }
 }
 
-pub fn run(printer: &mut Printer<impl Write>, survey: &Survey, as_json: bool) -> io::Result<()> {
-    if as_json {
-        return json::print(&mut printer.out, &BinaryListing::new(&survey.binaries, survey.is_one_file));
+pub fn run(printer: &mut Printer, survey: &Survey) -> io::Result<()> {
+    if printer.wants_json {
+        return printer.json(&listing(&survey.binaries, survey.is_one_file));
     }
     if !survey.has_code() {
         return printer.line(format!("{} holds no GPU code", printer.name(&survey.subject)));
@@ -43,7 +40,7 @@ pub fn run(printer: &mut Printer<impl Write>, survey: &Survey, as_json: bool) ->
 }
 
 /// Says where the code that is shown differs from what the files themselves hold.
-pub fn print_notes(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<()> {
+pub fn print_notes(printer: &mut Printer, survey: &Survey) -> io::Result<()> {
     for Binary { file, kpacks, .. } in &survey.binaries {
         for kpack in kpacks {
             printer.line(format!("{} keeps GPU code in {}", printer.name(file), printer.name(kpack)))?;
@@ -56,7 +53,7 @@ pub fn print_notes(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Re
     Ok(())
 }
 
-fn print_gpus(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<()> {
+fn print_gpus(printer: &mut Printer, survey: &Survey) -> io::Result<()> {
     let mut groups: BTreeMap<(&TargetId, Format, bool, Option<u32>), Vec<&DeviceCode>> = BTreeMap::new();
     for code in survey.codes() {
         groups.entry((&code.target, code.format, code.compressed, code.version)).or_default().push(code);
@@ -65,7 +62,7 @@ fn print_gpus(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<
         let kernels: Option<usize> = codes.iter().map(|code| code.kernels.as_ref().map(Vec::len)).sum();
         vec![
             target.to_string(),
-            format!("{}{}", format.name(), if compressed { ", compressed" } else { "" }),
+            format!("{format}{}", if compressed { ", compressed" } else { "" }),
             or_dash(version),
             codes.len().to_string(),
             or_dash(kernels),
@@ -75,7 +72,7 @@ fn print_gpus(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<
     printer.table(None, &["GPU", "FORMAT", "VERSION", "OBJECTS", "KERNELS", "BYTES"], rows.collect())
 }
 
-fn print_kernels(printer: &mut Printer<impl Write>, survey: &Survey) -> io::Result<()> {
+fn print_kernels(printer: &mut Printer, survey: &Survey) -> io::Result<()> {
     let mut by_target: BTreeMap<&TargetId, Vec<Located>> = BTreeMap::new();
     survey.kernels().for_each(|found| by_target.entry(&found.code.target).or_default().push(found));
     let origin = survey.origin_column();

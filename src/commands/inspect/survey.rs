@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{fs, panic, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 
 use super::baseline;
 use super::filter::Filter;
@@ -20,6 +20,7 @@ use crate::formats::offload::code_object;
 /// Workers get as much stack as the main thread, for the demangler recurses deeply.
 const STACK_SIZE: usize = 8 << 20;
 
+#[derive(Default)]
 pub struct Survey {
     /// Messages call the files by this name.
     pub subject: String,
@@ -32,12 +33,6 @@ pub struct Survey {
     pub copies: usize,
     /// The files that were found in folders, and not named.
     found: HashSet<String>,
-}
-
-/// The JSON of several files.
-#[derive(Serialize)]
-pub struct FileList<T> {
-    pub files: T,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,33 +56,27 @@ pub fn is_one_file(paths: &[PathBuf]) -> bool {
 impl Survey {
     /// Reads the files side by side.
     pub fn read(paths: &[PathBuf], filter: &Filter, detail: Detail) -> Result<Self> {
-        let inputs = inputs(paths)?;
-        let mut largest_first: Vec<usize> = (0..inputs.len()).collect();
-        largest_first.sort_by_key(|&index| Reverse(inputs[index].size));
-        let next = AtomicUsize::new(0);
+        let files = list_files(paths)?;
+        let mut largest_first: Vec<usize> = (0..files.len()).collect();
+        largest_first.sort_by_key(|&index| Reverse(files[index].size));
+        let (next, results) = (AtomicUsize::new(0), Vec::from_iter(files.iter().map(|_| OnceLock::new())));
         let work = || {
-            let (mut names, mut results) = (KernelNames::default(), Vec::new());
+            let mut names = KernelNames::default();
             while let Some(&index) = largest_first.get(next.fetch_add(1, Ordering::Relaxed)) {
-                results.push((index, inputs[index].read(filter, detail, &mut names)));
+                results[index].get_or_init(|| files[index].read(filter, detail, &mut names));
             }
-            results
         };
-        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(inputs.len());
-        let mut results = thread::scope(|scope| {
-            // Where no thread can be started, this one does it all.
-            let start = |_| thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work).ok();
-            let others: Vec<_> = (1..threads).map_while(start).collect();
-            let mut results = work();
-            for other in others {
-                results.extend(other.join().unwrap_or_else(|cause| panic::resume_unwind(cause)));
+        thread::scope(|scope| {
+            for _ in 1..thread::available_parallelism().map_or(1, NonZero::get).min(files.len()) {
+                // Where no thread can be started, this one does it all.
+                _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work);
             }
-            results
+            work();
         });
-        results.sort_by_key(|(index, _)| *index);
         let mut survey = Self::new(paths);
-        for (index, result) in results {
+        for (file, result) in files.iter().zip(results.into_iter().filter_map(OnceLock::into_inner)) {
             match result {
-                Ok(binaries) => binaries.into_iter().for_each(|binary| survey.add(&inputs[index], binary)),
+                Ok(binaries) => binaries.into_iter().for_each(|binary| survey.add(file, binary)),
                 Err(error) if survey.is_one_file => return Err(error),
                 Err(error) => survey.errors.push(error),
             }
@@ -97,18 +86,19 @@ impl Survey {
         Ok(survey)
     }
 
-    /// Reads one file after another, and calls `visit` with each code object and its bytes.
+    /// Reads one file after another, and calls `visit` with each code object and its bytes. There must be one.
     pub fn in_turn(
         paths: &[PathBuf],
         filter: &Filter,
         mut visit: impl FnMut(&Path, &DeviceCode, &[u8]) -> Result<()>,
     ) -> Result<Self> {
         let (mut survey, mut names) = (Self::new(paths), KernelNames::default());
-        for input in inputs(paths)? {
-            let visit = |code: &mut DeviceCode, content: &[u8]| visit(&input.path, code, content);
-            let binary = listing::read(&input.path, filter, &mut names, visit, |data| input.pass_over(data))?;
-            survey.add(&input, binary);
+        for file in list_files(paths)? {
+            let visit = |code: &mut DeviceCode, content: &[u8]| visit(&file.path, code, content);
+            let binary = listing::read(&file.path, filter, &mut names, visit, |data| file.pass_over(data))?;
+            survey.add(&file, binary);
         }
+        survey.require_code(filter)?;
         Ok(survey)
     }
 
@@ -117,14 +107,13 @@ impl Survey {
             [path] => path.display().to_string(),
             _ => format!("this list of {} paths", paths.len()),
         };
-        let (binaries, errors, found) = Default::default();
-        Self { subject, is_one_file: is_one_file(paths), binaries, errors, copies: 0, found }
+        Self { subject, is_one_file: is_one_file(paths), ..Self::default() }
     }
 
     /// Among several files, one with no GPU code is of no interest.
-    fn add(&mut self, input: &SurveyedFile, binary: Binary) {
+    fn add(&mut self, file: &SurveyedFile, binary: Binary) {
         if self.is_one_file || !binary.targets.is_empty() {
-            self.found.extend((!input.is_named).then(|| binary.file.clone()));
+            self.found.extend((!file.is_named).then(|| binary.file.clone()));
             self.binaries.push(binary);
         }
     }
@@ -229,15 +218,15 @@ impl SurveyedFile {
 }
 
 /// Lists each file once. Links within a folder are not followed: they lead to copies, or out of it.
-fn inputs(paths: &[PathBuf]) -> Result<Vec<SurveyedFile>> {
-    let mut inputs = Vec::new();
+fn list_files(paths: &[PathBuf]) -> Result<Vec<SurveyedFile>> {
+    let mut files = Vec::new();
     for path in paths {
         if !path.is_dir() {
             let size = fs::metadata(path).map_or(0, |found| found.len());
-            inputs.push(SurveyedFile { path: path.clone(), is_named: true, size });
+            files.push(SurveyedFile { path: path.clone(), is_named: true, size });
             continue;
         }
-        let (start, mut folders) = (inputs.len(), vec![path.clone()]);
+        let (start, mut folders) = (files.len(), vec![path.clone()]);
         while let Some(folder) = folders.pop() {
             let cannot_read = || format!("cannot read the folder {}", folder.display());
             for entry in fs::read_dir(&folder).with_context(cannot_read)? {
@@ -249,13 +238,13 @@ fn inputs(paths: &[PathBuf]) -> Result<Vec<SurveyedFile>> {
                 } else if found.is_file() && found.len() > 0 {
                     let path = entry.path();
                     let path = path.strip_prefix(".").map_or_else(|_| path.clone(), Path::to_owned);
-                    inputs.push(SurveyedFile { path, is_named: false, size: found.len() });
+                    files.push(SurveyedFile { path, is_named: false, size: found.len() });
                 }
             }
         }
-        inputs[start..].sort_by(|a, b| a.path.cmp(&b.path));
+        files[start..].sort_by(|a, b| a.path.cmp(&b.path));
     }
     let mut seen = HashSet::new();
-    inputs.retain(|input| seen.insert(input.path.clone()));
-    Ok(inputs)
+    files.retain(|file| seen.insert(file.path.clone()));
+    Ok(files)
 }

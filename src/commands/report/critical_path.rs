@@ -23,11 +23,8 @@ type Chain = (u64, usize);
 
 /// Returns the indices of the records on the path, in order.
 pub fn find(records: &[TraceRecord]) -> Vec<usize> {
-    let compiling: HashSet<usize> = records
-        .iter()
-        .filter(|record| record.kind == JobKind::Compile)
-        .map(|record| record.process)
-        .collect();
+    let compiles = records.iter().filter(|record| record.kind == JobKind::Compile);
+    let compiling: HashSet<usize> = compiles.map(|record| record.process).collect();
     let mut by_end: Vec<usize> = (0..records.len()).collect();
     by_end.sort_by_key(|&index| (records[index].end, records[index].start, records[index].number));
 

@@ -52,10 +52,9 @@ pub fn write(out: &mut impl Write, summary: &Summary, records: &[TraceRecord]) -
     writeln!(out, "</dl>")?;
     write_timeline(out, summary, records)?;
     let causes = [causes(MISSES, &summary.misses), causes(FALLBACKS, &summary.fallbacks)];
-    for table in
-        causes.iter().chain(&text::tables(summary, usize::MAX)).filter(|table| !table.rows.is_empty())
-    {
-        write_table(out, table)?;
+    let tables = causes.into_iter().chain(text::tables(summary, usize::MAX));
+    for table in tables.filter(|table| !table.rows.is_empty()) {
+        write_table(out, &table)?;
     }
     writeln!(out, "<script>\n{}</script>\n</html>", include_str!("page.js"))
 }
@@ -98,19 +97,13 @@ fn write_timeline(out: &mut impl Write, summary: &Summary, records: &[TraceRecor
     let percent = |time: f64| 100.0 * time / summary.wall_seconds.max(1e-6);
     let critical: HashSet<usize> = summary.critical_path.iter().map(|link| link.index).collect();
     write!(out, "<h2>Timeline</h2>\n<p>Each row is a job slot. Point at a job for its details. ")?;
-    writeln!(
-        out,
-        "<label>Zoom <input id=\"zoom\" type=\"range\" min=\"0\" max=\"7\" step=\"any\" value=\"0\"></label></p>"
-    )?;
-    write!(out, "<p class=\"legend\">")?;
-    LEGEND
-        .iter()
-        .try_for_each(|(class, meaning)| write!(out, "<span><i class=\"{class}\"></i>{meaning}</span> "))?;
-    writeln!(
-        out,
-        "</p>\n<div id=\"window\"><div id=\"timeline\" data-seconds=\"{}\">",
-        summary.wall_seconds
-    )?;
+    let zoom = r#"<input id="zoom" type="range" min="0" max="7" step="any" value="0">"#;
+    write!(out, "<label>Zoom {zoom}</label></p>\n<p class=\"legend\">")?;
+    for (class, meaning) in LEGEND {
+        write!(out, "<span><i class=\"{class}\"></i>{meaning}</span> ")?;
+    }
+    let length = summary.wall_seconds;
+    writeln!(out, "</p>\n<div id=\"window\"><div id=\"timeline\" data-seconds=\"{length}\">")?;
     writeln!(out, "<div id=\"axis\"></div>")?;
     for slot in slots(records) {
         writeln!(out, "<div class=\"slot\">")?;

@@ -70,15 +70,8 @@ impl<'a> Summary<'a> {
             let record = &records[index];
             let TraceRecord { source, side, kind, purpose, cpu, .. } = record;
             let (seconds, cpu_seconds) = (seconds([duration(record)]), seconds([*cpu]));
-            CriticalJob {
-                index,
-                source,
-                side,
-                kind: *kind,
-                purpose: purpose.as_deref(),
-                seconds,
-                cpu_seconds,
-            }
+            let (kind, purpose) = (*kind, purpose.as_deref());
+            CriticalJob { index, source, side, kind, purpose, seconds, cpu_seconds }
         };
         Self {
             total: Figures::of(&records.iter().collect::<Vec<_>>()),

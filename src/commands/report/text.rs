@@ -79,19 +79,13 @@ pub fn totals(summary: &Summary) -> Vec<(&'static str, String)> {
     let cpu =
         if summary.has_cpu_time() { format!(", {:.2} s of CPU", total.cpu_seconds) } else { String::new() };
     let idle_cores = if *wall_seconds > 0.0 { idle_core_seconds / wall_seconds } else { 0.0 };
+    let [in_one_job, at_once] = [total.peak_memory, summary.peak_memory_at_once].map(mebibytes);
     let mut lines = vec![
         ("Jobs", format!("{} ({} failed)", total.jobs, total.failed)),
         ("Time", format!("{wall_seconds:.2} s from first to last, {:.2} s in jobs{cpu}", total.seconds)),
         ("Critical path", format!("{critical_path_seconds:.2} s")),
         ("Idle cores", format!("{idle_cores:.1} of {cores} on average")),
-        (
-            "Peak memory",
-            format!(
-                "{} in one job, at most {} at once",
-                mebibytes(total.peak_memory),
-                mebibytes(summary.peak_memory_at_once)
-            ),
-        ),
+        ("Peak memory", format!("{in_one_job} in one job, at most {at_once} at once")),
         ("Cache saved", format!("{:.2} s", total.saved_seconds)),
     ];
     if idle_cores > TOLERATED_IDLE_SHARE * f64::from(*cores) {
@@ -128,12 +122,9 @@ pub fn tables(summary: &Summary, top: usize) -> Vec<Table> {
     };
     let path = summary.critical_path.iter().filter(|link| link.seconds >= NOTICEABLE_SECONDS);
     let files = summary.files.iter().take(top).take_while(|file| file.figures.seconds >= NOTICEABLE_SECONDS);
+    let header = vec!["TIME", "CPU", "JOB", "SIDE", "FILE"];
     let mut tables = vec![
-        Table {
-            title: "Critical path",
-            header: vec!["TIME", "CPU", "JOB", "SIDE", "FILE"],
-            rows: path.map(link).collect(),
-        },
+        Table { title: "Critical path", header, rows: path.map(link).collect() },
         groups("Slowest files", "FILE", &summary.files[..files.count()]),
         groups("Host and GPUs", "SIDE", &summary.sides),
         groups("How jobs were served", "SERVED", &summary.served),
@@ -166,12 +157,8 @@ fn print_causes(out: &mut impl Write, title: &str, causes: &[ExplainedCause], to
     let (shown, rest) = causes.split_at(top.min(causes.len()));
     let mut given = HashSet::new();
     for ExplainedCause { jobs, seconds, cpu_seconds, text, advice, .. } in shown {
-        writeln!(
-            out,
-            "  {}, {seconds:.2} s ({cpu_seconds:.2} s of CPU): {}",
-            count(*jobs, "job"),
-            printable(text)
-        )?;
+        let (jobs, text) = (count(*jobs, "job"), printable(text));
+        writeln!(out, "  {jobs}, {seconds:.2} s ({cpu_seconds:.2} s of CPU): {text}")?;
         if given.insert(advice) {
             writeln!(out, "    help: {}", printable(advice))?;
         }

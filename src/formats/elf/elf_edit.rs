@@ -74,7 +74,11 @@ impl<'a> Edit<'a> {
         Ok((index, section.data(LE, self.data)?))
     }
 
+    /// An object that was not edited keeps its very bytes.
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        if self.moved.is_empty() && self.table.iter().map(bytes_of).eq(self.sections.iter().map(bytes_of)) {
+            return out.write_all(self.data);
+        }
         let (mut header, mut sections, mut moved) = (self.header, self.sections.clone(), self.moved.clone());
         if !self.new_names.is_empty() {
             let (index, names) = self.names().map_err(io::Error::other)?;

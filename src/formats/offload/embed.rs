@@ -1,7 +1,5 @@
 //! Puts the fat binary into a host object that was compiled with a placeholder for it.
 
-use std::io::{self, Write};
-
 use super::package;
 use super::scan::FAT_BINARY_SECTION;
 use crate::formats::elf::elf_edit::Edit;
@@ -9,15 +7,9 @@ use crate::formats::elf::elf_edit::Edit;
 /// The text is unique, so that a second copy in the object can be found.
 pub const PLACEHOLDER: &[u8] = b"hipdrv: the fat binary goes here <7c1e9a52-d04b-4f6e-b3a8>\n";
 
-pub enum Embedding<'a> {
-    /// The host saw no device symbol, so clang embedded nothing.
-    NotNeeded(&'a [u8]),
-    Ready(Box<Edit<'a>>),
-}
-
 /// Returns `None` if the placeholder, which `host` holds `copies` times, is not simply the content of
 /// `.hip_fatbin` or `.llvm.offloading`, and there alone.
-pub fn prepare<'a>(host: &'a [u8], copies: usize, fat_binary: &'a [u8]) -> Option<Embedding<'a>> {
+pub fn prepare<'a>(host: &'a [u8], copies: usize, fat_binary: &'a [u8]) -> Option<Edit<'a>> {
     let mut edit = Edit::parse(host).ok()?;
     let indices = || 0..edit.sections.len();
     // Bitcode holds a copy too, but not on byte boundaries.
@@ -27,24 +19,16 @@ pub fn prepare<'a>(host: &'a [u8], copies: usize, fat_binary: &'a [u8]) -> Optio
     let holds_code = |&index: &usize| matches!(edit.name(index), FAT_BINARY_SECTION | package::SECTION);
     let sections: Vec<usize> = indices().filter(holds_code).collect();
     match (&sections[..], copies) {
-        ([], 0) => Some(Embedding::NotNeeded(host)),
+        // The host saw no device symbol, so clang embedded nothing.
+        ([], 0) => Some(edit),
         (&[index], 1) => {
             // Older clang ends the section with a NUL.
             let end =
                 edit.content(index).ok()?.strip_prefix(PLACEHOLDER).filter(|end| matches!(end, [] | [0]))?;
             edit.replace(index, vec![fat_binary, end]);
-            Some(Embedding::Ready(Box::new(edit)))
+            Some(edit)
         }
         _ => None,
-    }
-}
-
-impl Embedding<'_> {
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        match self {
-            Self::NotNeeded(host) => out.write_all(host),
-            Self::Ready(edit) => edit.write(out),
-        }
     }
 }
 
@@ -54,7 +38,7 @@ pub mod tests {
 
     use super::*;
 
-    pub fn prepare<'a>(host: &'a [u8], fat_binary: &'a [u8]) -> Option<Embedding<'a>> {
+    pub fn prepare<'a>(host: &'a [u8], fat_binary: &'a [u8]) -> Option<Edit<'a>> {
         super::prepare(host, crate::sys::disk::Input::Read(host.to_vec()).count(PLACEHOLDER), fat_binary)
     }
 

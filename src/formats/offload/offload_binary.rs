@@ -155,7 +155,7 @@ mod tests {
     fn images(data: &[u8]) -> Result<Vec<(String, Vec<u8>)>, FormatError> {
         let binary = read_prefix(data)?;
         assert!((1..=data.len()).contains(&binary.length));
-        Ok(binary.images()?.into_iter().map(|image| (image.id, image.content.to_vec())).collect())
+        Ok(binary.images()?.into_iter().map(|(id, content)| (id, content.to_vec())).collect())
     }
 
     #[test]

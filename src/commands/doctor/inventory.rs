@@ -15,16 +15,16 @@ use crate::toolchain::{HipVersion, Search, Toolchain};
 
 const LLVM_TOOLS: [&str; 4] = ["ld.lld", "clang-offload-bundler", "llvm-ar", "llvm-objdump"];
 
-#[derive(Default, Serialize)]
-pub struct Survey {
+#[derive(Serialize)]
+pub struct Inventory {
     /// The chosen one first.
-    pub installs: Vec<Rocm>,
-    pub tools: Vec<Tool>,
+    pub installs: Vec<FoundRocm>,
+    pub tools: Vec<FoundTool>,
     pub gpus: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub struct Rocm {
+pub struct FoundRocm {
     pub root: String,
     pub hip_version: Option<String>,
     pub found_by: String,
@@ -32,14 +32,14 @@ pub struct Rocm {
 }
 
 #[derive(Serialize)]
-pub struct Tool {
+pub struct FoundTool {
     pub name: &'static str,
     pub version: Option<String>,
     /// None if it is missing.
     pub path: Option<String>,
 }
 
-impl Survey {
+impl Inventory {
     pub fn of(search: &Search, toolchain: Option<&Toolchain>, flags: &[OsString]) -> Self {
         Self {
             installs: installs(search, toolchain),
@@ -53,7 +53,7 @@ impl Survey {
     }
 }
 
-fn installs(search: &Search, toolchain: Option<&Toolchain>) -> Vec<Rocm> {
+fn installs(search: &Search, toolchain: Option<&Toolchain>) -> Vec<FoundRocm> {
     let install = toolchain.map(|toolchain| &toolchain.install);
     let chosen = install.and_then(|install| Some((install.chosen_by.clone(), install.root.clone()?)));
     let has_chosen = chosen.is_some();
@@ -66,7 +66,7 @@ fn installs(search: &Search, toolchain: Option<&Toolchain>) -> Vec<Rocm> {
         let real = fs::canonicalize(&root).unwrap_or(root.clone());
         if !seen.contains(&real) {
             seen.push(real);
-            installs.push(Rocm {
+            installs.push(FoundRocm {
                 hip_version: HipVersion::of(&root).map(|version| version.to_string()),
                 root: root.display().to_string(),
                 found_by,
@@ -77,30 +77,25 @@ fn installs(search: &Search, toolchain: Option<&Toolchain>) -> Vec<Rocm> {
     installs
 }
 
-fn tools(toolchain: &Toolchain, flags: &[OsString], env: &Env) -> Vec<Tool> {
+fn tools(toolchain: &Toolchain, flags: &[OsString], env: &Env) -> Vec<FoundTool> {
     let Toolchain { install, facts, .. } = toolchain;
-    let tool = |name, version, path: Option<PathBuf>| Tool {
-        name,
-        version,
-        path: path.map(|path| path.display().to_string()),
+    let mut tools = Vec::new();
+    let mut add = |name, version, path: Option<PathBuf>| {
+        tools.push(FoundTool { name, version, path: path.map(|path| path.display().to_string()) });
     };
-    let mut tools = vec![tool("clang", version_in(facts.version.as_bytes()), Some(install.clang.clone()))];
-    tools
-        .extend(facts.config_files.iter().map(|file| tool("clang's configuration", None, Some(file.into()))));
+    add("clang", version_in(facts.version.as_bytes()), Some(install.clang.clone()));
+    facts.config_files.iter().for_each(|file| add("clang's configuration", None, Some(file.into())));
     for name in LLVM_TOOLS {
         let path = toolchain.tool(name).ok();
         let answer = path.as_ref().and_then(|path| capture(Command::new(path).arg("--version")).ok());
-        tools.push(tool(name, answer.and_then(|answer| version_in(&answer.stdout)), path));
+        add(name, answer.and_then(|answer| version_in(&answer.stdout)), path);
     }
     let gcc = selected_gcc(&install.clang, flags);
-    tools.push(tool("GCC", gcc.as_ref().and_then(|gcc| Some(gcc.file_name()?.to_str()?.to_owned())), gcc));
+    add("GCC", gcc.as_ref().and_then(|gcc| Some(gcc.file_name()?.to_str()?.to_owned())), gcc);
     let line = CommandLine::parse(flags.to_vec()).unwrap_or_default();
-    let named = line.options().last(Id::DeviceLibPath).map(|opt| opt.path());
-    tools.push(tool(
-        "device libraries",
-        None,
-        named.map(PathBuf::from).or(env.path("HIP_DEVICE_LIB_PATH")).or_else(|| install.device_libraries()),
-    ));
+    let named = line.options().last(Id::DeviceLibPath).map(|opt| opt.path().to_owned());
+    let libraries = named.or(env.path("HIP_DEVICE_LIB_PATH")).or_else(|| install.device_libraries());
+    add("device libraries", None, libraries);
     tools
 }
 
