@@ -161,6 +161,10 @@ pub struct Job {
     pub action: Action,
     /// Whether it is a link that runs the back end, and so is as heavy as a compile.
     pub generates_code: bool,
+    /// Its place in the order in which clang would run the jobs. Those of one rank keep the plan's order.
+    pub rank: usize,
+    /// Whether clang would still run it after an earlier job has failed.
+    pub runs_after_failure: bool,
     /// The job is ready once every job that writes one of these has finished.
     pub inputs: Vec<FileId>,
     pub outputs: Vec<FileId>,

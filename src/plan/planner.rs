@@ -11,7 +11,7 @@ use super::depfiles::Depfiles;
 use crate::args::{Id, Invocation, Item, Language, Options, Phase, SaveTemps, Sides};
 use crate::gpu::TargetId;
 use crate::job::step::Step;
-use crate::job::{Action, Arg, Command, FileId, Job, Place, Plan, Side, Unused};
+use crate::job::{Action, Arg, Command, FileId, Job, JobKind, Place, Plan, Side, Unused};
 use crate::text::{as_operand, concat_os};
 use crate::toolchain::NewDriver;
 
@@ -230,6 +230,8 @@ impl<'a> Planner<'a> {
             source: source.map(Path::to_owned),
             action,
             generates_code: false,
+            rank: self.plan.jobs.len(),
+            runs_after_failure: false,
             inputs: Vec::new(),
             outputs,
         };
@@ -238,6 +240,13 @@ impl<'a> Planner<'a> {
             _ => None,
         });
         job.inputs = named.collect();
+        // Clang has no job for a step, whose work is part of the last job that it waits for.
+        let writes_input = |other: &&Job| other.outputs.iter().any(|file| job.inputs.contains(file));
+        if job.kind() == JobKind::Step
+            && let Some(last) = self.plan.jobs.iter().filter(writes_input).max_by_key(|other| other.rank)
+        {
+            (job.rank, job.runs_after_failure) = (last.rank, last.runs_after_failure);
+        }
         self.plan.jobs.push(job);
         self.plan.jobs.last_mut().expect("one was just added")
     }

@@ -208,7 +208,9 @@ impl Planner<'_> {
         }
         line.insert(0, self.request.clang.clone().into());
         let directory = self.request.current_folder.clone();
-        self.step(None, Step::Database(step::Database { output, directory, file, result, arguments: line }));
+        let database = step::Database { output, directory, file, result, arguments: line };
+        // Clang writes it before it runs any job.
+        self.step(None, Step::Database(database)).runs_after_failure = true;
     }
 }
 

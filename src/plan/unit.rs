@@ -49,8 +49,12 @@ impl<'a> Planner<'a> {
             Sides::Both if input.is_hip() && invocation.rdc => self.relocatable(&unit),
             Sides::Both if input.is_hip() => self.fat_object(&unit),
             _ => {
-                let output = self.host_output(&unit)?;
+                let (output, first) = (self.host_output(&unit)?, self.plan.jobs.len());
                 self.compile(&unit, None, Product::AsAsked, output, None);
+                // After a failure clang skips what offloads. For its new driver that is all of a line with HIP.
+                let has_hip = invocation.line.inputs().any(|input| input.is_hip());
+                let offloads = input.is_hip() || has_hip && self.new_driver.is_some();
+                self.plan.jobs[first..].iter_mut().for_each(|job| job.runs_after_failure = !offloads);
                 Ok(LinkParts { host: output, device: Vec::new() })
             }
         }
@@ -175,6 +179,13 @@ impl<'a> Planner<'a> {
                 concat_os!(self.device_stem(unit.input.stem(), &gpu.id), ".out")
             })?;
             self.device_link(Some(unit), gpu, args![object], output)?;
+            // Clang links each GPU's code before it compiles the next, unless its wrapper links them all.
+            if !self.is_wrapped()
+                && let [earlier @ .., link] = &mut self.plan.jobs[..]
+                && let Some(compile) = earlier.iter().rfind(|job| job.outputs.contains(&object))
+            {
+                link.rank = compile.rank;
+            }
             linked.push(output);
         }
         Ok(linked)

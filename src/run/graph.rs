@@ -46,7 +46,7 @@ pub(super) enum NodeRequest<'a> {
     Run(BoundJob<'a>),
     /// A local slot, for work of about this length.
     Slot(Duration),
-    /// The success of another planned job.
+    /// The end of another planned job.
     After(usize),
 }
 
@@ -100,7 +100,8 @@ impl<'a> Node<'a> {
         self.request(NodeRequest::Slot(expected)).await
     }
 
-    /// Waits, with no slot, for the planned job at `index` to succeed.
+    /// Waits, with no slot, for the planned job at `index` to end. If that one is earlier, it has then
+    /// succeeded, since its failure would have discarded this job.
     pub async fn after(&self, index: usize) {
         self.request(NodeRequest::After(index)).await
     }

@@ -11,39 +11,35 @@ use bstr::ByteSlice;
 
 use super::Task;
 use crate::diagnostics::{self, without_colour};
-use crate::job::{JobKind, Plan, Unused};
+use crate::job::{Job, JobKind, Plan, Unused};
 use crate::sys::streams::{eprint, eprint_all, print_file};
 
 /// Beyond this, a job's messages are passed on as they are, with no search for repeats.
 const MAX_COMPARED: u64 = 16 << 20;
 
 struct HeldMessages<'a> {
-    task: Task<'a>,
+    job: &'a Job,
     text: Vec<u8>,
 }
 
 pub struct Messages<'a> {
     plan: &'a Plan,
     verbose: bool,
-    /// Each source and kind has a count of unfinished jobs, and the messages of the finished ones.
-    groups: HashMap<GroupKey<'a>, (usize, Vec<HeldMessages<'a>>)>,
+    /// The index of each source's last job.
+    last_jobs: HashMap<&'a Path, usize>,
+    held: Vec<HeldMessages<'a>>,
     /// The warnings of unused options that every job so far has given.
     unused: Option<Vec<Vec<u8>>>,
 }
 
-type GroupKey<'a> = (Option<&'a Path>, u8);
-
-fn group_of(job: &crate::job::Job) -> GroupKey<'_> {
-    (job.source.as_deref(), job.kind() as u8)
-}
-
 impl<'a> Messages<'a> {
     pub fn new(plan: &'a Plan, verbose: bool) -> Self {
-        let mut groups: HashMap<_, (usize, Vec<HeldMessages>)> = HashMap::new();
-        plan.jobs.iter().for_each(|job| groups.entry(group_of(job)).or_default().0 += 1);
-        Self { plan, verbose, groups, unused: None }
+        let jobs = plan.jobs.iter().enumerate();
+        let last_jobs = jobs.filter_map(|(index, job)| Some((job.source.as_deref()?, index))).collect();
+        Self { plan, verbose, last_jobs, held: Vec::new(), unused: None }
     }
 
+    /// Takes a job's messages. Those of a source are printed together, after its last job.
     pub fn finished(&mut self, task: Task<'a>) -> Result<()> {
         let mut text = Vec::new();
         let mut rest = File::open(task.stderr()).ok();
@@ -56,14 +52,12 @@ impl<'a> Messages<'a> {
         {
             text = self.take_unused(&text);
         }
-        let (remaining, held) = self.groups.entry(group_of(task.job)).or_default();
-        *remaining -= 1;
         match rest {
             Some(rest) if is_long || self.verbose => eprint_all(text.chain(rest)),
-            _ => held.push(HeldMessages { task, text }),
+            _ => self.held.push(HeldMessages { job: task.job, text }),
         }
-        if *remaining == 0 {
-            print_together(std::mem::take(held));
+        if task.job.source.as_deref().is_some_and(|source| self.last_jobs[source] == task.index) {
+            self.flush();
         }
         File::open(task.stdout()).map_or(Ok(()), print_file)
     }
@@ -79,12 +73,18 @@ impl<'a> Messages<'a> {
         kept.concat()
     }
 
-    /// Prints what is still held back, after a failure.
+    /// Prints what is held back. The jobs of one source and kind go together.
     pub fn flush(&mut self) {
-        let mut groups: Vec<Vec<HeldMessages>> =
-            self.groups.values_mut().map(|(_, held)| std::mem::take(held)).collect();
-        groups.sort_by_key(|held| held.first().map(|first| first.task.index));
-        groups.into_iter().for_each(print_together);
+        while let Some(first) = self.held.first().map(|one| one.job) {
+            let is_alike =
+                |one: &mut HeldMessages| one.job.source == first.source && one.job.kind() == first.kind();
+            let group: Vec<HeldMessages> = self.held.extract_if(.., is_alike).collect();
+            let by_side: Vec<_> = group.iter().map(|one| (one.job.side.to_string(), &one.text[..])).collect();
+            let merged = diagnostics::merge(&by_side, group.len() > 1 || first.kind() == JobKind::DeviceLink);
+            if !merged.is_empty() {
+                eprint(merged);
+            }
+        }
     }
 
     /// Returns whether unused options fail the build.
@@ -100,16 +100,5 @@ impl<'a> Messages<'a> {
             }
         }
         self.plan.unused == Unused::Fail && !lines.is_empty()
-    }
-}
-
-fn print_together(mut held: Vec<HeldMessages>) {
-    held.sort_by_key(|one| one.task.index);
-    let names_sides = held.len() > 1 || held.iter().any(|one| one.task.job.kind() == JobKind::DeviceLink);
-    let by_side: Vec<(String, &[u8])> =
-        held.iter().map(|one| (one.task.job.side.to_string(), &one.text[..])).collect();
-    let merged = diagnostics::merge(&by_side, names_sides);
-    if !merged.is_empty() {
-        eprint(merged);
     }
 }

@@ -25,6 +25,7 @@ pub use workspace::Workspace;
 use crate::job::{FileId, Job, Place, Plan, Side};
 use crate::sys::process::{Exit, supervisor};
 use messages::Messages;
+use scheduler::Position;
 
 /// A planned job, with real paths for its files.
 #[derive(Clone, Copy)]
@@ -72,7 +73,8 @@ struct Progress<'a, 'r> {
     tasks: &'a [Task<'a>],
     reporting: Reporting<'r>,
     messages: Messages<'a>,
-    succeeded: Vec<bool>,
+    /// Whether each job succeeded. A discarded job has no entry.
+    succeeded: HashMap<usize, bool>,
     status: u8,
 }
 
@@ -88,38 +90,44 @@ pub fn run(
     let producer: HashMap<FileId, usize> =
         jobs.clone().flat_map(|(index, job)| job.outputs.iter().map(move |&file| (file, index))).collect();
     let producers = |job: &Job| job.inputs.iter().filter_map(|file| producer.get(file).copied()).collect();
-    let after: Vec<Vec<usize>> = plan.jobs.iter().map(producers).collect();
+    let position = |job: &Job| Position {
+        after: producers(job),
+        rank: job.rank,
+        runs_after_failure: job.runs_after_failure,
+    };
+    let positions: Vec<Position> = plan.jobs.iter().map(position).collect();
     let tasks: &Vec<Task> =
-        &jobs.map(|(index, job)| Task { index, job, after: &after[index], workspace }).collect();
+        &jobs.map(|(index, job)| Task { index, job, after: &positions[index].after, workspace }).collect();
     let messages = Messages::new(plan, reporting.verbose);
-    let mut progress =
-        Progress { tasks, reporting, messages, succeeded: vec![false; tasks.len()], status: 0 };
+    let mut progress = Progress { tasks, reporting, messages, succeeded: HashMap::new(), status: 0 };
     let start = |index, node| executor.start(tasks, index, node);
-    let mut status = scheduler::schedule(&after, start, limits, &mut progress).map(|()| progress.status);
+    let mut status = scheduler::schedule(&positions, start, limits, &mut progress).map(|()| progress.status);
     let Progress { reporting, mut messages, mut succeeded, .. } = progress;
     drop(reporting);
     supervisor::halt_if_dying();
     messages.flush();
-    if matches!(status, Ok(0)) && messages.report_unused() {
-        succeeded.fill(false);
-        status = Ok(1);
+    for task in tasks.iter().filter(|task| !succeeded.contains_key(&task.index)) {
+        task.job.outputs.iter().for_each(|file| workspace::remove_kept(&plan.files[file.0]));
     }
-    if let (Some(depfile), Ok(0)) = (&plan.linker_depfile, &status)
-        && let Err(error) = workspace.mend_linker_depfile(depfile)
-    {
-        succeeded.fill(false);
-        status = Err(error);
+    if matches!(status, Ok(0)) {
+        status = match &plan.linker_depfile {
+            _ if messages.report_unused() => Ok(1),
+            Some(depfile) => workspace.mend_linker_depfile(depfile).map(|()| 0),
+            None => Ok(0),
+        };
+        succeeded.retain(|_, _| matches!(status, Ok(0)));
     }
-    // The host's result need not wait for a GPU's job, and must not pass for good if that one failed.
+    let has_succeeded = |job: usize| succeeded.get(&job) == Some(&true);
+    // The host's result must not pass for good if a later job of its source failed.
     let failed: HashSet<&PathBuf> =
-        tasks.iter().filter(|task| !succeeded[task.index]).flat_map(|task| &task.job.source).collect();
+        tasks.iter().filter(|task| !has_succeeded(task.index)).flat_map(|task| &task.job.source).collect();
     let is_spoilt = |file: FileId, job: &Job| {
         job.side == Side::Host
             && !matches!(plan.files[file.0], Place::SideOutput(_))
             && job.source.as_ref().is_some_and(|source| failed.contains(source))
     };
     workspace.deliver(plan, |file| {
-        producer.get(&file).is_some_and(|&job| succeeded[job] && !is_spoilt(file, tasks[job].job))
+        producer.get(&file).is_some_and(|&job| has_succeeded(job) && !is_spoilt(file, tasks[job].job))
     })?;
     status
 }
@@ -127,13 +135,12 @@ pub fn run(
 impl scheduler::Observer for Progress<'_, '_> {
     fn ended(&mut self, index: usize, exit: &Exit) -> Result<()> {
         let task = self.tasks[index];
-        self.succeeded[index] = exit.status.success();
-        let explanation =
-            if exit.status.success() { None } else { (self.reporting.explain_failure)(&task, exit) };
-        self.messages.finished(task)?;
+        self.succeeded.insert(index, exit.status.success());
         if exit.status.success() {
-            return Ok(());
+            return self.messages.finished(task);
         }
+        let explanation = (self.reporting.explain_failure)(&task, exit);
+        self.messages.finished(task)?;
         self.messages.flush();
         explanation.into_iter().for_each(eprint);
         if task.workspace.is_full() {
@@ -142,13 +149,14 @@ impl scheduler::Observer for Progress<'_, '_> {
                 task.workspace.scratch().display()
             ));
         }
-        self.status =
-            exit.status.code().or(exit.status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+        if self.status == 0 {
+            let of_signal = exit.status.signal().map(|signal| 128 + signal);
+            self.status = exit.status.code().or(of_signal).unwrap_or(1) as u8;
+        }
         Ok(())
     }
 
-    fn running(&mut self, running: &[usize]) -> Duration {
-        let done = self.succeeded.iter().filter(|&&succeeded| succeeded).count();
+    fn running(&mut self, running: &[usize], done: usize) -> Duration {
         let in_order: BTreeSet<usize> = running.iter().copied().collect();
         let jobs = in_order.into_iter().map(|index| self.tasks[index].job);
         self.reporting.status_line.update(jobs, done, self.tasks.len())

@@ -88,7 +88,7 @@ impl Observer for Ends {
         Ok(())
     }
 
-    fn running(&mut self, _: &[usize]) -> Duration {
+    fn running(&mut self, _: &[usize], _: usize) -> Duration {
         assert!(self.last_event.elapsed() < HUNG, "nothing woke the scheduler");
         self.last_event = std::time::Instant::now();
         HUNG
@@ -101,14 +101,16 @@ fn limits(local: SlotLimit, folder: &Path) -> Limits {
     Limits { local, remote: SlotLimit::Fixed(1), memory, recheck: Duration::MAX }
 }
 
-/// Returns the planned jobs in the order of their ends.
+/// Returns the planned jobs whose ends were reported.
 fn run_within<F: Future<Output = Result<Exit>> + Send + 'static>(
     limits: Limits,
     after: &[Vec<usize>],
     start: impl Fn(usize, Node<'static>) -> F,
 ) -> Result<Vec<usize>> {
     let mut ends = Ends { order: Vec::new(), last_event: std::time::Instant::now() };
-    schedule(after, |index, node| Box::pin(start(index, node)), limits, &mut ends).map(|()| ends.order)
+    let position = |after: &Vec<usize>| Position { after: after.clone(), ..Position::default() };
+    let positions: Vec<Position> = after.iter().map(position).collect();
+    schedule(&positions, |index, node| Box::pin(start(index, node)), limits, &mut ends).map(|()| ends.order)
 }
 
 fn run<F: Future<Output = Result<Exit>> + Send + 'static>(
@@ -129,7 +131,7 @@ fn the_longest_goes_first_and_keeps_its_slot_for_the_jobs_that_it_adds() {
         assert_eq!(node.run(recorder, [job(first), job("added")]).await?, [first, "added"]);
         node.run(recorder, [job(then)]).await.map(|_| Exit::default())
     });
-    assert_eq!(ended.unwrap(), [1, 0, 2]);
+    assert_eq!(ended.unwrap(), [0, 1, 2]);
     assert_eq!(recorder.order(), "b1 added b2 a1 added a2 c1 added c2");
 }
 
@@ -266,4 +268,28 @@ fn a_failure_or_a_panic_starts_nothing_more() {
         node.run(recorder, [job("panics")]).await.map(|_| Exit::default())
     };
     assert!(run(&[vec![], vec![0]], 1, start).unwrap_err().to_string().contains("internal error"));
+}
+
+#[test]
+fn a_failure_frees_what_a_later_job_holds_and_lets_earlier_ones_finish() {
+    let failed = Exit { status: ExitStatus::from_raw(256), ..Exit::default() };
+    let lock = Arc::new(async_lock::Mutex::new(()));
+    let held = Mutex::new(lock.try_lock_arc());
+    let start = |index, node: Node<'static>| {
+        let (lock, held) = (lock.clone(), held.lock().unwrap().take_if(|_| index == 2));
+        async move {
+            let _held = held;
+            match index {
+                0 => {
+                    node.after(2).await;
+                    drop(lock.lock().await);
+                }
+                1 => return Ok(failed),
+                2 => std::future::pending().await,
+                _ => {}
+            }
+            Ok(Exit::default())
+        }
+    };
+    assert_eq!(run(&vec![vec![]; 4], 1, start).unwrap(), [0, 1]);
 }

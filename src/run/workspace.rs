@@ -211,6 +211,15 @@ fn remove_older(place: &Place) {
     }
 }
 
+/// Removes a file that a discarded job may or may not have written in place.
+pub fn remove_kept(place: &Place) {
+    if let Place::Kept(path) = place
+        && path.symlink_metadata().is_ok_and(|found| found.is_file())
+    {
+        let _ = fs::remove_file(path);
+    }
+}
+
 /// The temporary folders beside the outputs.
 #[derive(Default)]
 struct Staging {

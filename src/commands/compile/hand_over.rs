@@ -199,6 +199,8 @@ impl<'a> HandOver<'a> {
             source,
             action,
             generates_code: false,
+            rank: 0,
+            runs_after_failure: false,
             inputs: Vec::new(),
             outputs: Vec::new(),
         };

@@ -2,16 +2,15 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, PipeReader, Read, Seek, Write};
 use std::os::fd::IntoRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, inotify, memfd_create};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
@@ -63,63 +62,60 @@ impl Launch {
 
     /// Runs the program, and ends it if it takes longer than `limit`. The result is then `None`.
     pub fn run_within(&self, limit: Duration) -> Result<Option<Exit>> {
-        let child = self.start()?;
-        let pid = Pid::from_raw(child as i32).context("a child has no id")?;
-        let (ended, has_ended) = mpsc::channel::<()>();
-        let was_late = std::thread::scope(|scope| {
-            let timer = scope.spawn(move || {
-                let signal_after = |wait, signal| {
-                    has_ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout)
-                        && kill_process(pid, signal).is_ok()
-                };
-                let was_late = signal_after(limit, Signal::TERM);
-                signal_after(watchdog::GRACE, Signal::KILL);
-                was_late
-            });
-            // It is not reaped yet, so no other process can have its id while the timer runs.
-            let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
-            drop(ended);
-            timer.join().unwrap_or(false)
-        });
-        Ok(Some(wait(child)?).filter(|_| !was_late))
+        let mut was_late = false;
+        let exit = self.run_beside(|child, end| {
+            for (wait, signal) in [(limit, Signal::TERM), (watchdog::GRACE, Signal::KILL)] {
+                let (mut news, wait) = ([PollFd::new(end, PollFlags::IN)], Timespec::try_from(wait).ok());
+                if retry_on_intr(|| poll(&mut news, wait.as_ref())) == Ok(0) {
+                    was_late |= kill_process(child, signal).is_ok();
+                }
+            }
+        })?;
+        Ok(Some(exit).filter(|_| !was_late))
     }
 
     /// Shows `stop` the first file that the program finishes in `folder`, as soon as it can, and ends
-    /// the program if `stop` says so. Also returns whether it did.
+    /// the program if `stop` says so.
     pub fn run_watching(&self, folder: &Path, stop: impl FnOnce(&Path) -> bool) -> Result<Exit> {
         fs::create_dir_all(folder)?;
         // A user may have only so many of these; the file is then shown when the program has ended.
         let events = inotify::init(inotify::CreateFlags::CLOEXEC).and_then(|events| {
             inotify::add_watch(&events, folder, inotify::WatchFlags::CLOSE_WRITE).map(|_| events)
         });
-        let (has_ended, ended) = io::pipe()?;
-        let child = self.start()?;
-        let pid = Pid::from_raw(child as i32).context("a child has no id")?;
-        std::thread::scope(|scope| {
-            scope.spawn(move || {
-                // It is not reaped yet, so no other process can have its id while it may be ended.
-                let _ =
-                    retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
-                drop(ended);
-            });
-            let mut news = vec![PollFd::new(&has_ended, PollFlags::IN)];
+        let exit = self.run_beside(|child, end| {
+            let mut news = vec![PollFd::new(end, PollFlags::IN)];
             news.extend(events.iter().map(|events| PollFd::new(events, PollFlags::IN)));
             let _ = retry_on_intr(|| poll(&mut news, None));
             let file = fs::read_dir(folder).ok().and_then(|mut files| files.next()?.ok());
             if file.is_some_and(|file| stop(&file.path())) && news[0].revents().is_empty() {
-                kill_with_descendants(pid);
+                supervisor::signal_with_descendants(child, Signal::KILL);
             }
         });
         // Closing it waits for the kernel, for longer than a small compile takes.
         let _ = std::thread::Builder::new().spawn(move || drop(events));
+        exit
+    }
+
+    /// Runs the program while `watch` has its id, and a pipe that closes when it ends. It is reaped only
+    /// afterwards, so no other process can have that id.
+    fn run_beside(&self, watch: impl FnOnce(Pid, &PipeReader)) -> Result<Exit> {
+        let (end, writer) = io::pipe()?;
+        let child = self.start()?;
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                wait_without_reaping(child);
+                drop(writer);
+            });
+            watch(child, &end);
+        });
         Ok(wait(child)?)
     }
 
-    fn start(&self) -> Result<u32> {
+    fn start(&self) -> Result<Pid> {
         let create =
             |path: &Path| File::create(path).with_context(|| format!("cannot write {}", path.display()));
         let mut command = Command::new(&self.program);
-        let spawn = |command: &mut Command| -> Result<io::Result<u32>> {
+        let spawn = |command: &mut Command| -> Result<io::Result<Pid>> {
             command.envs(self.variables.iter().cloned());
             command
                 .stdin(self.stdin.as_ref().map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from));
@@ -140,18 +136,6 @@ impl Launch {
     }
 }
 
-/// A script in clang's place may run it as a child.
-fn kill_with_descendants(pid: Pid) {
-    // Once stopped, it neither starts a child nor reaps one.
-    let _ = kill_process(pid, Signal::STOP);
-    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    children
-        .split(' ')
-        .filter_map(|child| Pid::from_raw(child.parse().ok()?))
-        .for_each(kill_with_descendants);
-    let _ = kill_process(pid, Signal::KILL);
-}
-
 /// `write` makes a file of a number and a text. Empty words stay on the line: LLVM drops them from a file.
 fn in_response_files(
     args: &[OsString],
@@ -169,17 +153,21 @@ fn cannot_run(program: &Path) -> String {
     format!("cannot run {}", program.display())
 }
 
-fn wait(child: u32) -> io::Result<Exit> {
-    let exit = wait_unsupervised(child);
-    supervisor::reaped();
-    exit
+fn wait_without_reaping(child: Pid) {
+    let _ = retry_on_intr(|| waitid(WaitId::Pid(child), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
 }
 
-fn wait_unsupervised(child: u32) -> io::Result<Exit> {
+fn wait(child: Pid) -> io::Result<Exit> {
+    wait_without_reaping(child);
+    supervisor::ended(child);
+    reap(child)
+}
+
+fn reap(child: Pid) -> io::Result<Exit> {
     let mut status = 0;
     // SAFETY: `rusage` is plain numbers, and `wait4` writes only to the two places given.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
-    while unsafe { libc::wait4(child as libc::pid_t, &mut status, 0, &mut usage) } < 0 {
+    while unsafe { libc::wait4(child.as_raw_nonzero().get(), &mut status, 0, &mut usage) } < 0 {
         let error = io::Error::last_os_error();
         if error.kind() != io::ErrorKind::Interrupted {
             return Err(error);
@@ -216,15 +204,14 @@ pub fn capture(command: &mut Command) -> Result<Captured> {
 
 /// Runs `program` as [`replace_with`] would, with our streams and process group, but waits for its end.
 pub fn run_in_our_place(program: &Path, args: &[OsString]) -> io::Result<Exit> {
-    let end_with_us =
-        || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?);
+    let end_with_us = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?);
     // SAFETY: the first restores a default, without which no status could be read; the second makes
     // one system call in the child.
     let child = unsafe {
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         Command::new(program).args(args).pre_exec(end_with_us).spawn()?
     };
-    wait_unsupervised(child.id())
+    reap(Pid::from_child(&child))
 }
 
 /// Becomes `program`. Returns only on failure.

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError};
+use std::thread::{self, ThreadId};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ};
@@ -19,10 +20,13 @@ use signal_hook::low_level::emulate_default_handler;
 
 use super::watchdog;
 
+#[derive(Default)]
 struct State {
     watchdog: Option<Child>,
-    children: usize,
-    accepts_children: bool,
+    /// None of these is reaped yet. Each has the thread that started it.
+    children: Vec<(Pid, ThreadId)>,
+    is_stopping: bool,
+    stopped_threads: Vec<ThreadId>,
     temporary: Vec<PathBuf>,
     releases: Vec<Box<dyn FnOnce() + Send>>,
     /// This has what [`hold_while_running`] took, each under a number that is never used again.
@@ -30,15 +34,7 @@ struct State {
     last_held: u64,
 }
 
-static STATE: Mutex<State> = Mutex::new(State {
-    watchdog: None,
-    children: 0,
-    accepts_children: true,
-    temporary: Vec::new(),
-    releases: Vec::new(),
-    held: BTreeMap::new(),
-    last_held: 0,
-});
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 static CHILD_ENDED: Condvar = Condvar::new();
 /// This is locked for good once a fatal signal is being handled.
 static DYING: Mutex<()> = Mutex::new(());
@@ -57,21 +53,21 @@ fn watched_state() -> MutexGuard<'static, State> {
     state()
 }
 
-/// Starts a child and returns its id. Call [`reaped`] once it has been waited for.
-pub fn spawn(command: &mut Command) -> io::Result<u32> {
+/// Starts a child and returns its id. Call [`ended`] once it has ended, and before it is reaped.
+pub fn spawn(command: &mut Command) -> io::Result<Pid> {
     let mut state = watched_state();
-    if !state.accepts_children {
+    if state.stops_this_thread() {
         return Err(io::Error::other("the build is being stopped"));
     }
     state.start_watchdog()?;
     let group = state.group().map_or(0, |group| group.as_raw_nonzero().get());
-    let child = command.process_group(group).spawn()?;
-    state.children += 1;
-    Ok(child.id())
+    let child = Pid::from_child(&command.process_group(group).spawn()?);
+    state.children.push((child, thread::current().id()));
+    Ok(child)
 }
 
-pub fn reaped() {
-    state().children -= 1;
+pub fn ended(child: Pid) {
+    state().children.retain(|&(other, _)| other != child);
     CHILD_ENDED.notify_all();
 }
 
@@ -122,27 +118,49 @@ pub fn hold_while_running<T: Send + 'static>(
 /// Ends all children, and starts no more.
 pub fn stop_children() {
     let mut state = state();
-    state.accepts_children = false;
-    if state.children > 0 {
+    state.is_stopping = true;
+    if !state.children.is_empty() {
         // Clang removes its own temporary files on SIGTERM.
         state.signal(Signal::TERM);
         state.signal(Signal::CONT);
-        let waited = CHILD_ENDED.wait_timeout_while(state, watchdog::GRACE, |state| state.children > 0);
+        let waited =
+            CHILD_ENDED.wait_timeout_while(state, watchdog::GRACE, |state| !state.children.is_empty());
         state = waited.unwrap_or_else(PoisonError::into_inner).0;
     }
     state.signal(Signal::KILL);
 }
 
-/// Says whether children are being ended, so that the failure of one means nothing.
+/// Asks the children of `threads` to end, and lets those threads start no more. Returns whether there were
+/// any. Only [`stop_children`] ends one that refuses.
+pub fn stop_children_of(threads: &[ThreadId]) -> bool {
+    let mut state = state();
+    state.stopped_threads.extend(threads);
+    let children: Vec<_> = state.children.iter().filter(|(_, thread)| threads.contains(thread)).collect();
+    children.iter().for_each(|(child, _)| signal_with_descendants(*child, Signal::TERM));
+    !children.is_empty()
+}
+
+/// A script in clang's place may run it as a child.
+pub fn signal_with_descendants(pid: Pid, signal: Signal) {
+    // Once stopped, it neither starts a child nor reaps one.
+    let _ = kill_process(pid, Signal::STOP);
+    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    for child in children.split(' ').filter_map(|child| Pid::from_raw(child.parse().ok()?)) {
+        signal_with_descendants(child, signal);
+    }
+    let _ = kill_process(pid, signal).and_then(|()| kill_process(pid, Signal::CONT));
+}
+
+/// Says whether this thread's children are being ended, so that the failure of one means nothing.
 pub fn is_stopping() -> bool {
-    !state().accepts_children
+    state().stops_this_thread()
 }
 
 /// Never returns once a fatal signal has come, so that what the signal did to our children and
 /// files is not reported as a failure.
 pub fn halt_if_dying() {
     while SIGNALLED.load(Ordering::SeqCst) {
-        std::thread::park();
+        thread::park();
     }
     drop(DYING.lock());
 }
@@ -150,13 +168,17 @@ pub fn halt_if_dying() {
 /// Cleans up. Every way out of the process comes through here.
 pub fn finish() {
     halt_if_dying();
-    if state().children > 0 {
+    if !state().children.is_empty() {
         stop_children();
     }
     state().clean_up();
 }
 
 impl State {
+    fn stops_this_thread(&self) -> bool {
+        self.is_stopping || self.stopped_threads.contains(&thread::current().id())
+    }
+
     fn start_watchdog(&mut self) -> io::Result<()> {
         // The program of the unit tests is no hipdrv.
         if self.watchdog.is_none() && !cfg!(test) {
@@ -198,7 +220,7 @@ fn watch_signals() {
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     // Without handlers the watchdog still cleans up.
     let Ok(mut signals) = Signals::new(wanted) else { return };
-    if std::thread::Builder::new().spawn(move || signals.forever().for_each(handle)).is_ok() {
+    if thread::Builder::new().spawn(move || signals.forever().for_each(handle)).is_ok() {
         for signal in FATAL.into_iter().filter(|&signal| !is_ignored(signal)) {
             let _ = signal_hook::flag::register(signal, SIGNALLED.clone());
         }
@@ -226,7 +248,7 @@ fn handle(signal: i32) {
         // The write fails, and is reported with its file's name.
         SIGXFSZ => {}
         _ => {
-            state_for_handler().accepts_children = false;
+            state_for_handler().is_stopping = true;
             die_by(signal)
         }
     }
@@ -241,7 +263,7 @@ fn state_for_handler() -> MutexGuard<'static, State> {
         return state;
     }
     *resumes() = true;
-    let _ = std::thread::Builder::new().spawn(move || {
+    let _ = thread::Builder::new().spawn(move || {
         loop {
             let child = next_stopped_child();
             let resumes = resumes();
@@ -249,7 +271,7 @@ fn state_for_handler() -> MutexGuard<'static, State> {
                 _ if !*resumes => return,
                 Some(child) => _ = kill_process(child, Signal::CONT),
                 // The holder of the state may be about to start the first child.
-                None => std::thread::yield_now(),
+                None => thread::yield_now(),
             }
         }
     });

@@ -140,8 +140,8 @@ fn a_child_does_not_read_our_stdin() {
 #[test]
 fn what_a_stopped_child_started_ends_too() {
     let stage = Stage::new();
-    stage.clang_does("[ $name = host ] || { trap '' TERM; hang; }; await gfx900 gfx906; exit 1");
+    stage.clang_does("[ $name = gfx900 ] || { trap '' TERM; hang; }; await gfx906 host; exit 1");
     assert_eq!(Running::start(&mut stage.hipdrv(COMPILE)).finish().0.code(), Some(1));
-    assert_all_end(&stage.hanging(&["gfx900", "gfx906"]));
+    assert_all_end(&stage.hanging(&["gfx906", "host"]));
     assert!(names_in(&stage.beside("tmp")).is_empty());
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod binary_input;
 mod children;
+mod failure_order;
 mod files;
 mod interrupts;
 mod messages;

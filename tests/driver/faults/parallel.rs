@@ -90,17 +90,17 @@ fn a_jobserver_that_is_gone_or_no_pipe_is_left_alone() {
 }
 
 #[test]
-fn the_first_failure_stops_the_rest_and_gives_the_status() {
+fn a_failure_stops_the_later_jobs_and_gives_the_status() {
     let mut stage = Stage::new();
     let mut jobserver = stage.serve_jobs(b"ab");
     for code in [1, 70] {
         stage.clang_does(&format!(
-            "[ $name = gfx906 ] || hang; await gfx900 host; echo 'k.hip:1:1: error: bad' >&2; exit {code}"
+            "[ $name = gfx900 ] || hang; await gfx906 host; echo 'k.hip:1:1: error: bad' >&2; exit {code}"
         ));
         let (status, messages) = Running::start(&mut stage.hipdrv(COMPILE)).finish();
         assert_eq!(status.code(), Some(code));
         assert!(messages.contains("error: bad") && !messages.contains("SIG"), "{messages}");
-        assert_all_end(&stage.hanging(&["gfx900", "host"]));
+        assert_all_end(&stage.hanging(&["gfx906", "host"]));
         assert_eq!(jobserver.free_tokens(), b"ab");
         stage.assert_leaves(&[]);
     }

@@ -5,7 +5,6 @@
 //!
 //! - It prints once what several sides repeat, and names those sides. The counts of warnings come last.
 //! - What clang's driver says of the options comes with each side's messages, and not before them all.
-//! - Of several sides that have an error, any may be the first to fail.
 //! - It has its own name, its own temporary files, and its own words for which job failed.
 
 use super::clang_major;
@@ -75,11 +74,6 @@ fn without_varying_names(line: &str) -> String {
         && line.starts_with(">>> ")
     {
         return format!(">>> ({function}");
-    }
-    if let Some((count, _side)) = line.split_once(" when compiling for ")
-        && count.contains(" error")
-    {
-        return format!("{count}\n");
     }
     line.to_owned()
 }
