@@ -31,11 +31,8 @@ pub fn os_words(words: &[&str]) -> Vec<OsString> {
 /// A path that no tool takes for an option or a response file.
 pub fn as_operand(path: &Path) -> PathBuf {
     let name = path.as_os_str();
-    if name != "-" && (name.starts_with("-") || name.starts_with("@")) {
-        Path::new(".").join(path)
-    } else {
-        path.into()
-    }
+    let is_ambiguous = name != "-" && (name.starts_with("-") || name.starts_with("@"));
+    if is_ambiguous { Path::new(".").join(path) } else { path.into() }
 }
 
 /// The way from the absolute folder `from` to the absolute `path`.
@@ -46,24 +43,19 @@ pub fn relative_to(path: &Path, from: &Path) -> PathBuf {
     if way.as_os_str().is_empty() { ".".into() } else { way }
 }
 
-/// Quotes as `clang -###` does, and backticks too, so that `sh` reads the same word back.
-fn quote(word: &OsStr, out: &mut Vec<u8>) {
-    out.push(b'"');
-    for &byte in word.as_bytes() {
-        if matches!(byte, b'"' | b'\\' | b'$' | b'`') {
-            out.push(b'\\');
-        }
-        out.push(byte);
-    }
-    out.push(b'"');
-}
-
-/// Each word quoted, with a blank before it.
+/// Quotes each word, with a blank before it, as `clang -###` does. Backticks are escaped too, so that `sh`
+/// reads the same words back.
 pub fn command_line<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> Vec<u8> {
     let mut line = Vec::new();
     for word in words {
-        line.push(b' ');
-        quote(word.as_ref(), &mut line);
+        line.extend(b" \"");
+        for &byte in word.as_ref().as_bytes() {
+            if matches!(byte, b'"' | b'\\' | b'$' | b'`') {
+                line.push(b'\\');
+            }
+            line.push(byte);
+        }
+        line.push(b'"');
     }
     line
 }

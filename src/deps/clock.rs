@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::sys::disk::Stamp;
-use crate::sys::once_map::OnceMap;
+use crate::sys::threads::OnceMap;
 
 const SECOND: i128 = 1_000_000_000;
 /// Some file systems keep times to one or two seconds.

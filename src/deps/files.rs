@@ -10,7 +10,7 @@ use super::clock::FileClock;
 use super::lookups::Lookups;
 use crate::sys::disk::entry::Digest;
 use crate::sys::disk::{Stamp, digest};
-use crate::sys::once_map::OnceMap;
+use crate::sys::threads::OnceMap;
 
 /// The kernel gives up on a chain of links at this length.
 const MAX_LINKS: usize = 40;

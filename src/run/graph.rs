@@ -5,13 +5,14 @@
 
 use std::future::{Future, pending};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_channel::oneshot;
 
 use crate::sys::process::Exit;
+use crate::sys::threads::lock;
 
 pub type Coroutine<'a> = Pin<Box<dyn Future<Output = Result<Exit>> + Send + 'a>>;
 
@@ -59,13 +60,13 @@ pub struct Node<'a>(Arc<Mutex<Vec<(NodeRequest<'a>, Completion)>>>);
 
 impl<'a> Node<'a> {
     pub(super) fn take_requests(&self) -> Vec<(NodeRequest<'a>, Completion)> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.0))
     }
 
     /// Makes the request at once. The future ends when it is met, which is never if the build fails first.
     fn request(&self, request: NodeRequest<'a>) -> impl Future<Output = ()> + use<> {
         let (completion, met) = oneshot::channel();
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push((request, completion));
+        lock(&self.0).push((request, completion));
         async {
             if met.await.is_err() {
                 pending().await

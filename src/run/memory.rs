@@ -60,14 +60,12 @@ fn memory(root: &Path, only_spare: bool) -> Option<u64> {
     let label = if only_spare { "MemAvailable:" } else { "MemTotal:" };
     let machine = number(&root.join("proc/meminfo"), label).map(|kib| kib * 1024);
     let own_group = field(&root.join("proc/self/cgroup"), "0::/").unwrap_or_default();
-    let groups =
-        Path::new(&own_group).ancestors().filter_map(|group| {
-            let folder = root.join("sys/fs/cgroup").join(group);
-            let limit = number(&folder.join("memory.max"), "")?;
-            Some(limit.saturating_sub(
-                number(&folder.join("memory.stat"), "anon ").filter(|_| only_spare).unwrap_or(0),
-            ))
-        });
+    let groups = Path::new(&own_group).ancestors().filter_map(|group| {
+        let folder = root.join("sys/fs/cgroup").join(group);
+        let limit = number(&folder.join("memory.max"), "")?;
+        let used = if only_spare { number(&folder.join("memory.stat"), "anon ") } else { None };
+        Some(limit.saturating_sub(used.unwrap_or(0)))
+    });
     groups.chain(machine).min()
 }
 

@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::sys::streams::eprint;
 pub use graph::{Backend, Coroutine, Lane, Node};
 pub use slots::{Jobserver, Limits};
 pub use status::StatusLine;
@@ -24,6 +23,7 @@ pub use workspace::Workspace;
 
 use crate::job::{FileId, Job, Place, Plan, Side};
 use crate::sys::process::{Exit, supervisor};
+use crate::sys::streams::{eprint, erase_status_line};
 use messages::Messages;
 use scheduler::Position;
 
@@ -102,8 +102,8 @@ pub fn run(
     let mut progress = Progress { tasks, reporting, messages, succeeded: HashMap::new(), status: 0 };
     let start = |index, node| executor.start(tasks, index, node);
     let mut status = scheduler::schedule(&positions, start, limits, &mut progress).map(|()| progress.status);
-    let Progress { reporting, mut messages, mut succeeded, .. } = progress;
-    drop(reporting);
+    let Progress { mut messages, mut succeeded, .. } = progress;
+    erase_status_line();
     supervisor::halt_if_dying();
     messages.flush();
     for task in tasks.iter().filter(|task| !succeeded.contains_key(&task.index)) {
@@ -158,7 +158,7 @@ impl scheduler::Observer for Progress<'_, '_> {
 
     fn running(&mut self, running: &[usize], done: usize) -> Duration {
         let in_order: BTreeSet<usize> = running.iter().copied().collect();
-        let jobs = in_order.into_iter().map(|index| self.tasks[index].job);
-        self.reporting.status_line.update(jobs, done, self.tasks.len())
+        let jobs: Vec<&Job> = in_order.into_iter().map(|index| self.tasks[index].job).collect();
+        self.reporting.status_line.update(&jobs, done, self.tasks.len())
     }
 }

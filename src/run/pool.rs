@@ -59,28 +59,26 @@ impl Pool {
 
     /// Takes `count` of the first `among` slots. Gives no lease if the pool's file is unusable.
     pub fn acquire(&self, count: u64, among: u64, waker: &Waker) -> Result<Option<Lease>, Busy> {
-        let taken = self.try_take(count, among);
-        if let Ok(None) = taken {
-            self.wake_when_free(count, among, waker);
-            return Err(Busy);
-        }
-        Ok(taken.ok().flatten())
-    }
-
-    /// Takes `count` of the first `among` slots, or none.
-    pub fn try_take(&self, count: u64, among: u64) -> io::Result<Option<Lease>> {
-        while let Some(free) = self.find_free(count, among)? {
-            let lease = Lease(File::options().create(true).append(true).open(&self.file)?);
-            let take = |&slot: &u64| {
-                lock_bytes(&lease.0, libc::F_OFD_SETLK, libc::F_WRLCK, slot..slot + 1).map(drop)
+        loop {
+            let Ok(free) = self.find_free(count, among) else { return Ok(None) };
+            let Some(free) = free else {
+                self.wake_when_free(count, among, waker);
+                return Err(Busy);
             };
-            match free.iter().try_for_each(take) {
+            match self.take(&free) {
                 // Another process was quicker.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                taken => return taken.map(|()| Some(lease)),
+                taken => return Ok(taken.ok()),
             }
         }
-        Ok(None)
+    }
+
+    fn take(&self, slots: &[u64]) -> io::Result<Lease> {
+        let lease = Lease(File::options().create(true).append(true).open(&self.file)?);
+        for &slot in slots {
+            lock_bytes(&lease.0, libc::F_OFD_SETLK, libc::F_WRLCK, slot..slot + 1)?;
+        }
+        Ok(lease)
     }
 
     fn find_free(&self, count: u64, among: u64) -> io::Result<Option<Vec<u64>>> {

@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Scope, ThreadId};
 use std::time::Duration;
@@ -23,6 +23,7 @@ use super::graph::{BoundJob, Completion, Coroutine, Lane, Node, NodeRequest};
 use super::memory::Reservations;
 use super::slots::{Limits, Slots};
 use crate::sys::process::{Exit, supervisor};
+use crate::sys::threads::lock;
 
 /// So many coroutines may be polled at once with no slot. Mostly they wait for a disk or a shared store.
 const MAX_UNSLOTTED: usize = 16;
@@ -45,16 +46,10 @@ pub struct Position {
     pub runs_after_failure: bool,
 }
 
+/// Each of these but `Woken` has the index of a planned job.
 enum Event {
-    JobEnded {
-        index: usize,
-        lane: Lane,
-        completion: Completion,
-    },
-    Polled {
-        index: usize,
-        result: Poll<Result<Exit>>,
-    },
+    JobEnded(usize, Lane, Completion),
+    Polled(usize, Poll<Result<Exit>>),
     /// A coroutine was woken, or a slot may have come free.
     Woken,
 }
@@ -197,13 +192,13 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
             supervisor::halt_if_dying();
             match event {
                 Event::Woken => {}
-                Event::JobEnded { index, lane, completion } => self.job_ended(index, lane, completion),
-                Event::Polled { index, .. } if self.planned[index].has_ended() => {}
-                Event::Polled { index, result: Poll::Pending } => {
+                Event::JobEnded(index, lane, completion) => self.job_ended(index, lane, completion),
+                Event::Polled(index, _) if self.planned[index].has_ended() => {}
+                Event::Polled(index, Poll::Pending) => {
                     self.end_poll(index, JobPhase::Waiting);
                     self.accept_requests(index);
                 }
-                Event::Polled { index, result: Poll::Ready(outcome) } => self.end(index, outcome),
+                Event::Polled(index, Poll::Ready(outcome)) => self.end(index, outcome),
             }
             while let Some(&index) = self.unreported.front()
                 && self.planned[index].has_ended()
@@ -277,10 +272,10 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
         let waker =
             Waker::from(Arc::new(WakeFlag { is_asleep: job.is_asleep.clone(), events: events.clone() }));
         thread::Builder::new().spawn_scoped(self.scope, move || {
-            let mut coroutine = coroutine.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut coroutine = lock(&coroutine);
             let poll = AssertUnwindSafe(|| coroutine.as_mut().poll(&mut Context::from_waker(&waker)));
             let result = catch_unwind(poll).unwrap_or(Poll::Ready(Err(anyhow!("internal error in a job"))));
-            let _ = events.send(Event::Polled { index, result });
+            let _ = events.send(Event::Polled(index, result));
         })?;
         Ok(())
     }
@@ -337,7 +332,7 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
                 // After a panic, the coroutine finds that the outcome is missing.
                 let _ = catch_unwind(AssertUnwindSafe(job.run));
                 drop(reserved);
-                let _ = events.send(Event::JobEnded { index, lane, completion });
+                let _ = events.send(Event::JobEnded(index, lane, completion));
             })?;
             queue.running.push(index);
             self.planned[index].threads.push(started.thread().id());
@@ -349,11 +344,7 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
     fn job_ended(&mut self, index: usize, lane: Lane, completion: Completion) {
         let _ = completion.send(());
         let job = &mut self.planned[index];
-        let will_decide = match job.phase {
-            JobPhase::Waiting => job.is_woken(),
-            JobPhase::Polling(_) => true,
-            JobPhase::Succeeded | JobPhase::Stopped => false,
-        };
+        let will_decide = !job.has_ended() && (job.is_woken() || job.phase != JobPhase::Waiting);
         if lane == Lane::Local && will_decide {
             job.kept_slots += 1;
         } else {

@@ -246,7 +246,7 @@ fn schedulers_that_share_slots_or_memory_wake_each_other() {
         let (recorder, folder) = (Recorder::leaked(), tempfile::tempdir().unwrap());
         let build = || {
             let pool = Pool::in_file(folder.path().join("slots"), slots);
-            let limits = limits(SlotLimit::Shared { pool, is_strict: true }, folder.path());
+            let limits = limits(SlotLimit::Strict(pool), folder.path());
             let start = |_, node: Node<'static>| async move {
                 let jobs = vec![TestJob { memory, ..job("job") }; 3];
                 node.run(recorder, jobs).await.map(|_| Exit::default())

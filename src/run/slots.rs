@@ -1,6 +1,6 @@
 //! How many jobs may run at once: a number, make's jobserver, or the user's pool.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use super::memory::{self, Reservations};
 use super::pool::{Busy, Lease, Pool};
 use crate::sys::env::Env;
 use crate::sys::process::supervisor;
+use crate::sys::threads::lock;
 
 /// No event says that memory came free, so jobs that wait are looked at again this often. That also gets
 /// them past a pool whose watcher has no inotify instance or was stopped by SIGSTOP.
@@ -42,11 +43,10 @@ impl Jobserver {
 pub enum SlotLimit {
     Fixed(usize),
     Make(jobserver::Client),
-    /// With `is_strict`, even a process's first job waits for a slot.
-    Shared {
-        pool: Pool,
-        is_strict: bool,
-    },
+    /// A process's first job needs no slot of this pool.
+    Lenient(Pool),
+    /// Every job needs a slot of this one.
+    Strict(Pool),
     /// Slots for jobs that take none of this machine's memory.
     Remote(Pool),
 }
@@ -64,48 +64,34 @@ pub struct Limits {
 impl Limits {
     /// `remote` is how many jobs a cluster may have at once, if there is one.
     pub fn choose(asked: Option<usize>, remote: Option<usize>, jobserver: Jobserver, env: &Env) -> Self {
-        let memory = Reservations::open(env);
-        let Some(count) = remote else {
-            return Self {
-                local: SlotLimit::choose(asked, jobserver, env),
-                remote: SlotLimit::Fixed(1),
-                memory,
-                recheck: RECHECK,
-            };
-        };
-        // Make's -j is then sized for the cluster, and would swamp this machine if the cluster failed.
-        let of_cores = || Pool::open(env, 0, cores()).map(|pool| SlotLimit::Shared { pool, is_strict: true });
-        Self {
-            local: asked.map(SlotLimit::Fixed).or_else(of_cores).unwrap_or(SlotLimit::Fixed(1)),
-            remote: Pool::open(env, REMOTE_POOL, count).map_or(SlotLimit::Fixed(count), SlotLimit::Remote),
-            memory,
-            recheck: RECHECK,
-        }
-    }
-}
-
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-impl SlotLimit {
-    fn choose(asked: Option<usize>, jobserver: Jobserver, env: &Env) -> Self {
-        let shared = |number, size, is_strict| {
-            Pool::open(env, number, size).map(|pool| Self::Shared { pool, is_strict })
-        };
-        match (asked, jobserver) {
-            (Some(count), _) => Self::Fixed(count),
-            (None, Jobserver::Open(client)) => Self::Make(client),
+        let local = match (asked, jobserver) {
+            (Some(count), _) => SlotLimit::Fixed(count),
+            // Make's -j is then sized for the cluster, and would swamp this machine if the cluster failed.
+            _ if remote.is_some() => strict(env, 0, cores()),
+            (None, Jobserver::Open(client)) => SlotLimit::Make(client),
             // The hipdrv processes of one make, which share its process group, keep to its -j together.
             (None, Jobserver::Closed) => {
                 let group = rustix::process::getpgrp().as_raw_nonzero().get() as u32;
-                make_jobs(env).and_then(|count| shared(group, count, true)).unwrap_or(Self::Fixed(1))
+                make_jobs(env).map_or(SlotLimit::Fixed(1), |count| strict(env, group, count))
             }
             // `make -j1` starts no jobserver.
-            (None, Jobserver::None) if make_jobs(env) == Some(1) => Self::Fixed(1),
-            (None, Jobserver::None) => shared(0, cores(), false).unwrap_or_else(|| Self::Fixed(cores())),
-        }
+            (None, Jobserver::None) if make_jobs(env) == Some(1) => SlotLimit::Fixed(1),
+            (None, Jobserver::None) => {
+                Pool::open(env, 0, cores()).map_or_else(|| SlotLimit::Fixed(cores()), SlotLimit::Lenient)
+            }
+        };
+        let pool = remote.and_then(|count| Pool::open(env, REMOTE_POOL, count));
+        let remote = pool.map_or(SlotLimit::Fixed(remote.unwrap_or(1)), SlotLimit::Remote);
+        Self { local, remote, memory: Reservations::open(env), recheck: RECHECK }
     }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+fn strict(env: &Env, number: u32, size: usize) -> SlotLimit {
+    Pool::open(env, number, size).map_or(SlotLimit::Fixed(1), SlotLimit::Strict)
 }
 
 /// The number after make's `-j`.
@@ -121,10 +107,6 @@ struct Borrowed {
     helper: Option<jobserver::HelperThread>,
     tokens: Vec<jobserver::Acquired>,
     requested: usize,
-}
-
-fn lock(borrowed: &Mutex<Borrowed>) -> MutexGuard<'_, Borrowed> {
-    borrowed.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The slots that this process has of one limit.
@@ -143,26 +125,22 @@ impl Slots {
 
     /// Takes or gives back slots for `wanted` jobs, the running ones among them. Returns how many may run.
     pub fn adjust(&mut self, wanted: usize) -> usize {
-        match &self.limit {
-            SlotLimit::Fixed(count) => *count,
-            SlotLimit::Make(client) => 1 + self.borrow(client, wanted.saturating_sub(1)),
-            SlotLimit::Shared { pool, .. } | SlotLimit::Remote(pool) => {
-                let is_remote = matches!(self.limit, SlotLimit::Remote(_));
-                self.held.truncate(wanted);
-                while self.held.len() < wanted {
-                    let affordable =
-                        if is_remote || self.held.is_empty() { u64::MAX } else { memory::affordable_jobs() };
-                    match pool.acquire(1, affordable, &self.waker) {
-                        Ok(Some(slot)) => self.held.push(slot),
-                        Ok(None) => return self.held.len().max(1),
-                        Err(Busy) => break,
-                    }
-                }
-                self.held
-                    .len()
-                    .max(usize::from(matches!(self.limit, SlotLimit::Shared { is_strict: false, .. })))
+        let pool = match &self.limit {
+            SlotLimit::Fixed(count) => return *count,
+            SlotLimit::Make(client) => return 1 + self.borrow(client, wanted.saturating_sub(1)),
+            SlotLimit::Lenient(pool) | SlotLimit::Strict(pool) | SlotLimit::Remote(pool) => pool,
+        };
+        self.held.truncate(wanted);
+        while self.held.len() < wanted {
+            let ignores_memory = matches!(self.limit, SlotLimit::Remote(_)) || self.held.is_empty();
+            let affordable = if ignores_memory { u64::MAX } else { memory::affordable_jobs() };
+            match pool.acquire(1, affordable, &self.waker) {
+                Ok(Some(slot)) => self.held.push(slot),
+                Ok(None) => return self.held.len().max(1),
+                Err(Busy) => break,
             }
         }
+        self.held.len().max(usize::from(matches!(self.limit, SlotLimit::Lenient(_))))
     }
 
     fn borrow(&self, client: &jobserver::Client, wanted: usize) -> usize {

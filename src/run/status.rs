@@ -13,6 +13,7 @@ use crate::sys::process::supervisor;
 use crate::sys::streams::{ERASE_LINE, SHOWS_STATUS_LINE, erase_status_line};
 
 const QUIET_TIME: Duration = Duration::from_secs(2);
+const USUAL_COLUMNS: usize = 80;
 
 pub struct StatusLine {
     /// This is `None` where no line is to be shown.
@@ -23,9 +24,8 @@ pub struct StatusLine {
 impl StatusLine {
     pub fn new(env: &Env) -> Self {
         // The other jobs of a parallel make would write their messages into the line.
-        let is_shared = env
-            .text("MAKEFLAGS")
-            .is_some_and(|flags| flags.split(' ').any(|flag| flag.starts_with("-j") && flag != "-j1"));
+        let flags = env.text("MAKEFLAGS").unwrap_or_default();
+        let is_shared = flags.split(' ').any(|flag| flag.starts_with("-j") && flag != "-j1");
         let is_wanted =
             io::stderr().is_terminal() && env.get("TERM").is_some_and(|kind| kind != "dumb") && !is_shared;
         if is_wanted {
@@ -35,21 +35,15 @@ impl StatusLine {
     }
 
     /// Brings the line up to date. Returns how long it stays so.
-    pub fn update<'a>(
-        &mut self,
-        running: impl Iterator<Item = &'a Job>,
-        done: usize,
-        total: usize,
-    ) -> Duration {
+    pub fn update(&mut self, running: &[&Job], done: usize, total: usize) -> Duration {
         let Some(elapsed) = self.started.map(|started| started.elapsed()) else { return Duration::MAX };
         let is_in_background = || tcgetpgrp(io::stderr()).is_ok_and(|group| group != getpgrp());
         if elapsed >= QUIET_TIME && !is_in_background() {
-            let names: Vec<String> = running.map(name).collect();
+            let names: Vec<String> = running.iter().copied().map(name).collect();
             let names = if names.is_empty() { "waiting for a job slot".into() } else { names.join(", ") };
-            self.draw(fitted(
-                &format!("hipdrv: {} s, {done}/{total} done: {names}", elapsed.as_secs()),
-                columns(),
-            ));
+            let text = format!("hipdrv: {} s, {done}/{total} done: {names}", elapsed.as_secs());
+            let columns = tcgetwinsize(io::stderr()).map_or(0, |size| size.ws_col.into());
+            self.draw(fitted(&text, if columns == 0 { USUAL_COLUMNS } else { columns }));
         }
         Duration::from_secs(elapsed.as_secs() + 1) - elapsed
     }
@@ -64,25 +58,11 @@ impl StatusLine {
     }
 }
 
-impl Drop for StatusLine {
-    fn drop(&mut self) {
-        erase_status_line();
-    }
-}
-
 fn name(job: &Job) -> String {
     let source =
         job.source.as_ref().and_then(|source| source.file_name()).map(|name| format!("{} ", name.display()));
     let is_link = matches!(job.kind(), JobKind::DeviceLink | JobKind::HostLink);
     format!("{}{}{}", source.unwrap_or_default(), job.side, if is_link { " link" } else { "" })
-}
-
-fn columns() -> usize {
-    tcgetwinsize(io::stderr())
-        .ok()
-        .map(|size| size.ws_col.into())
-        .filter(|&columns| columns > 0)
-        .unwrap_or(80)
 }
 
 /// A line that wraps cannot be erased, so this keeps off the last column and counts whatever is not

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
 
 use crate::job::{Command, FileId, Job, Place, Plan};
 use crate::sys::disk::{Destination, scratch_folder, temporary_folder, write_named, write_through_links};
@@ -129,25 +130,21 @@ impl Workspace {
 
     fn deliver_one(&self, file: FileId) -> Result<()> {
         let path = self.path(file);
-        let open = || File::open(path).with_context(|| format!("no job wrote {}", path.display()));
+        let cannot_write = |to: &Path| format!("cannot write {}", to.display());
+        let copy_into = |out: &mut dyn io::Write| io::copy(&mut File::open(path)?, out).map(drop);
         match &self.deliveries[file.0] {
             Delivery::None => {}
             Delivery::Keep => supervisor::keep(path),
+            Delivery::Print => {
+                print_file(File::open(path).with_context(|| format!("no job wrote {}", path.display()))?)?
+            }
             // A linker that was only asked for its version writes nothing.
-            Delivery::Rename(_) | Delivery::Copy(_) | Delivery::Overwrite(_) if !path.exists() => {}
-            Delivery::Rename(to) => {
-                fs::rename(path, to).with_context(|| format!("cannot write {}", to.display()))?
-            }
-            Delivery::Copy(to) => {
-                let mut content = open()?;
-                write_named(to, |out| io::copy(&mut content, out).map(drop))?;
-            }
+            _ if !path.exists() => {}
+            Delivery::Rename(to) => fs::rename(path, to).with_context(|| cannot_write(to))?,
+            Delivery::Copy(to) => write_named(to, |out| copy_into(out))?,
             Delivery::Overwrite(to) => {
-                let mut content = open()?;
-                let copy = File::create(to).and_then(|mut out| io::copy(&mut content, &mut out));
-                copy.with_context(|| format!("cannot write {}", to.display()))?;
+                File::create(to).and_then(|mut out| copy_into(&mut out)).with_context(|| cannot_write(to))?
             }
-            Delivery::Print => print_file(open()?)?,
         }
         Ok(())
     }
@@ -162,12 +159,8 @@ impl Workspace {
     pub fn paths_for_repeat(&self, job: &Job, command: &Command) -> io::Result<Vec<PathBuf>> {
         let mut paths = self.paths.clone();
         job.outputs.iter().for_each(|file| paths[file.0] = "/dev/null".into());
-        let read = job
-            .inputs
-            .iter()
-            .chain(&command.stdin)
-            .filter(|file| self.path(**file).starts_with(&self.scratch));
-        let read: HashSet<&FileId> = read.collect();
+        let is_temporary = |file: &&FileId| self.path(**file).starts_with(&self.scratch);
+        let read: HashSet<&FileId> = job.inputs.iter().chain(&command.stdin).filter(is_temporary).collect();
         if !read.is_empty() {
             let folder = temporary_folder(&self.scratch.with_file_name(""), "hipdrv-crash-")?;
             for file in read {
@@ -181,7 +174,6 @@ impl Workspace {
 
     /// Makes a linker's depfile name the real output, and none of our temporary files.
     pub fn mend_linker_depfile(&self, depfile: &Path) -> Result<()> {
-        use bstr::ByteSlice;
         let Ok(mut text) = fs::read(depfile) else { return Ok(()) };
         let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
         let quoted = |path: &Path| crate::formats::text::depfile::quote(&bytes(path));

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 
@@ -49,6 +50,18 @@ impl Env {
             Some("0" | "off" | "false" | "no") => Ok(false),
             Some(other) => bail!("{name} is '{other}'\n  help: set it to on or off"),
         }
+    }
+
+    /// Reads a number. The error for one that is not valid asks for `wanted`.
+    pub fn parsed<T: FromStr>(
+        &self,
+        name: &str,
+        wanted: &str,
+        is_valid: fn(&T) -> bool,
+    ) -> Result<Option<T>> {
+        let Some(text) = self.text(name) else { return Ok(None) };
+        let number = text.parse().ok().filter(is_valid);
+        number.map(Some).with_context(|| format!("{name} is '{text}'\n  help: give {wanted}"))
     }
 
     /// The current folder as clang records it: `PWD`, links and all, where that is the same folder.

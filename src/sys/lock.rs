@@ -8,13 +8,13 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use futures_channel::oneshot;
 
 use super::process::supervisor::{self, Held};
+use super::threads::within;
 
 /// An exclusive claim on a lock file, until it is dropped. The file is made for the claim and removed
 /// with it; its folder must exist.
@@ -41,18 +41,15 @@ impl Claim {
 
     /// This is [`Self::wait`] for code outside a coroutine.
     pub fn wait_blocking(path: &Path, timeout: Duration) -> Option<Self> {
-        if let Some(claim) = Self::try_take(path).ok()? {
-            return Some(claim);
-        }
         let path = path.to_owned();
         let take = move || loop {
+            if let Some(claim) = Self::try_take(&path)? {
+                return Ok(claim);
+            }
             // The lock that ends the wait is shared, so a waiter that is stopped here holds up no other.
             let file = open(&path)?;
             file.lock_shared()?;
             file.unlock()?;
-            if let Some(claim) = Self::try_take(&path)? {
-                return Ok(claim);
-            }
         };
         within(timeout, take).ok()
     }
@@ -68,9 +65,8 @@ impl LockFile {
         loop {
             let file = open(path)?;
             match file.try_lock() {
-                Ok(()) => {}
                 Err(TryLockError::WouldBlock) => return Ok(None),
-                Err(TryLockError::Error(error)) => return Err(error),
+                locked => locked?,
             }
             // The last holder may have removed the file since it was opened.
             if is_at(&file, path)? {
@@ -109,16 +105,6 @@ pub fn open_locked(path: &Path, timeout: Duration) -> io::Result<File> {
         return Ok(file);
     }
     within(timeout, move || file.lock().map(|()| file))
-}
-
-/// No call waits for a lock with a timeout, so a detached thread waits. It drops a lock that comes late.
-fn within<T: Send + 'static>(
-    timeout: Duration,
-    lock: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    let (sender, locked) = mpsc::channel();
-    thread::Builder::new().spawn(move || drop(sender.send(lock())))?;
-    locked.recv_timeout(timeout).map_err(|_| io::ErrorKind::TimedOut)?
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 pub mod disk;
 pub mod env;
 pub mod lock;
-pub mod once_map;
 pub mod process;
 pub mod streams;
+pub mod threads;
 pub mod time_zone;

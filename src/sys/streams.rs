@@ -58,6 +58,6 @@ pub fn eprint_all(mut text: impl io::Read) {
 
 pub fn print_file(mut file: File) -> Result<()> {
     io::copy(&mut file, &mut BlockingWriter(io::stdout().lock()))
-        .map(drop)
-        .context("cannot write to standard output")
+        .context("cannot write to standard output")?;
+    Ok(())
 }

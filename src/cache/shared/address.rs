@@ -14,6 +14,7 @@ use crate::sys::env::Env;
 
 const FORMS: &str = "help: give file:/FOLDER, http://HOST/PATH, https://HOST/PATH or s3://BUCKET/PREFIX";
 
+#[derive(Clone)]
 pub enum Address {
     Folder(PathBuf),
     /// `base` ends with a slash, and holds no user or password.

@@ -11,7 +11,8 @@ use ureq::{Agent, Body, Error};
 use url::Url;
 
 use super::address::Address;
-use super::{timed_out, too_large};
+use super::too_large;
+use crate::sys::threads::timed_out;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Long enough for clocks that differ by what S3 allows.
@@ -47,22 +48,13 @@ impl Client {
     pub fn put(&self, address: &Address, name: &str, entry: &[u8]) -> io::Result<()> {
         let mut response = self.send(address, Method::PUT, name, entry)?;
         let _ = io::copy(&mut response.body_mut().as_reader().take(64 << 10), &mut io::sink());
-        if response.status().is_success() {
-            Ok(())
-        } else {
-            Err(refusal(address, response.status().as_u16()))
-        }
+        let status = response.status();
+        if status.is_success() { Ok(()) } else { Err(refusal(address, status.as_u16())) }
     }
 
     /// Tries a second time within the timeout, since a busy server drops or refuses a request now and then.
-    fn send(
-        &self,
-        address: &Address,
-        method: Method,
-        name: &str,
-        entry: &[u8],
-    ) -> io::Result<Response<Body>> {
-        let (url, authorization) = locate(address, &method, name)?;
+    fn send(&self, to: &Address, method: Method, name: &str, entry: &[u8]) -> io::Result<Response<Body>> {
+        let (url, authorization) = locate(to, &method, name)?;
         let (agent, started) = (self.agent.get_or_init(|| agent(&url, self.timeout)), Instant::now());
         let attempt = || {
             let mut request = Request::builder().method(&method).uri(url.as_str());

@@ -12,13 +12,13 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{Backoff, CircuitBreaker, EntryName, Failure, LocalStore, Store};
 use crate::sys::disk::entry::{self, Digest, digest_of, hex};
 use crate::sys::env::Env;
-use crate::sys::once_map::OnceMap;
 use crate::sys::streams::eprint;
+use crate::sys::threads::{OnceMap, within};
 use address::Address;
 
 /// Changes with how entries are framed.
@@ -38,10 +38,6 @@ pub struct SharedStore {
     sent: OnceMap<Digest, bool>,
     pub is_read_only: bool,
     pub errors: AtomicU64,
-}
-
-fn timed_out(timeout: Duration) -> io::Error {
-    io::Error::other(format!("it takes over {} s to answer", timeout.as_secs_f64()))
 }
 
 fn too_large() -> io::Error {
@@ -68,14 +64,11 @@ impl SharedStore {
     /// None if no variable names one. Reaches for no server yet.
     pub fn open(env: &Env, local: &LocalStore) -> Result<Option<Self>> {
         let Some(address) = Address::read(env)? else { return Ok(None) };
-        let timeout = env.text("HIPDRV_CACHE_TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT), |text| {
-            let seconds = text.parse().ok().filter(|seconds| (0.001..=MAX_TIMEOUT_SECONDS).contains(seconds));
-            seconds.map(Duration::from_secs_f64).with_context(|| {
-                format!(
-                    "HIPDRV_CACHE_TIMEOUT is '{text}'\n  help: give a number of seconds, such as 10 or 0.5"
-                )
-            })
-        })?;
+        let timeout =
+            env.parsed("HIPDRV_CACHE_TIMEOUT", "a number of seconds, such as 10 or 0.5", |seconds| {
+                (0.001..=MAX_TIMEOUT_SECONDS).contains(seconds)
+            })?;
+        let timeout = timeout.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64);
         let breaker =
             CircuitBreaker::new(Some(local.clone()), &(address.shown(), address.access(), timeout), BACKOFF);
         Ok(Some(Self {
@@ -135,9 +128,10 @@ impl Store for SharedStore {
         }
         let (name, limit) =
             (self.name(key), zstd::zstd_safe::compress_bound(size_limit(key) as usize) as u64);
-        let packed = match &self.address {
-            Address::Folder(root) => folder::get(root.join(name), limit, self.timeout),
-            address => self.client.get(address, &name, limit),
+        let packed = match self.address.clone() {
+            // A call to a file server that is gone never returns.
+            Address::Folder(root) => within(self.timeout, move || folder::get(&root.join(name), limit)),
+            address => self.client.get(&address, &name, limit),
         };
         let packed = packed.inspect_err(|error| self.report(Failure::CannotRead, error)).ok()??;
         let Some(bytes) = unpack(key, &packed) else {
@@ -156,9 +150,10 @@ impl Store for SharedStore {
         if limited.limit() == 0 {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        match &self.address {
-            Address::Folder(root) => folder::put(root.join(self.name(key)), packed, self.timeout),
-            address => self.client.put(address, &self.name(key), &packed),
+        let name = self.name(key);
+        match self.address.clone() {
+            Address::Folder(root) => within(self.timeout, move || folder::put(&root.join(name), &packed)),
+            address => self.client.put(&address, &name, &packed),
         }
         .inspect_err(|error| self.report(Failure::CannotWrite, error))
     }

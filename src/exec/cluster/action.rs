@@ -34,6 +34,8 @@ pub struct Inputs {
     /// By device and inode: the name that it is sent under, and the one that clang opens.
     sent: HashMap<(u64, u64), (PathBuf, String, String)>,
     contents: HashSet<Digest>,
+    /// The user's depfile leaves out the system's headers.
+    pub lists_own_headers: bool,
 }
 
 impl Inputs {
@@ -66,13 +68,7 @@ impl Inputs {
     }
 
     /// Lays the action out in `folder`. `line` is clang's, less its outputs.
-    pub fn stage(
-        self,
-        folder: PathBuf,
-        line: Vec<String>,
-        lists_own_headers: bool,
-        clang: &Facts,
-    ) -> Result<Action> {
+    pub fn stage(self, folder: PathBuf, line: Vec<String>, clang: &Facts) -> Result<Action> {
         // Trexe would take what follows a colon for the remote name.
         ensure!(!text(&folder)?.contains(':'), "the name of the temporary folder has a colon");
         let steps = self.overlay.working_folder();
@@ -96,10 +92,9 @@ impl Inputs {
             ("clang.pages", &pages),
             ("clang.version", version.as_bytes()),
         ];
-        for (name, text) in
-            texts.into_iter().chain(lists_own_headers.then_some(("lists-own-headers", &[][..])))
-        {
-            fs::write(here.join(name), text)?;
+        texts.iter().try_for_each(|(name, text)| fs::write(here.join(name), text))?;
+        if self.lists_own_headers {
+            fs::write(here.join("lists-own-headers"), "")?;
         }
         let script = ["/bin/sh".to_owned(), "worker.sh".into(), "../".repeat(steps.len())];
         Ok(Action { folder, working_folder, command: script.into_iter().chain(line).collect() })
@@ -110,6 +105,11 @@ impl Action {
     /// One of the files that `worker.sh` leaves.
     pub fn output(&self, name: &str) -> PathBuf {
         self.folder.join("out").join(name)
+    }
+
+    /// Reads a file that trexe leaves. One that is missing is empty.
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.folder.join(name)).unwrap_or_default()
     }
 }
 

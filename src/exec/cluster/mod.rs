@@ -6,11 +6,8 @@ mod front_end;
 mod overlay;
 mod settings;
 
-use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -23,20 +20,20 @@ use crate::formats::text::depfile;
 use crate::job::{Arg, Compile};
 use crate::run::{Backend, Lane, Task};
 use crate::sys::env::Env;
-use crate::sys::process::{Exit, Finished, Launch, supervisor};
+use crate::sys::process::{Finished, Launch, supervisor};
 use crate::sys::streams::eprint;
 use crate::text::os;
 use crate::toolchain::Toolchain;
 use action::{Action, Inputs};
-use client::Client;
 use settings::Settings;
 
 /// A cluster that has failed is left alone for this many seconds.
 const PAUSE: u64 = 300;
 const BACKOFF: Backoff = Backoff { first_pause: PAUSE, longest_pause: PAUSE, quiet_time: PAUSE };
+const WORKERS_FAULTS: [&str; 3] = ["file not found", "unable to open output", "IO failure"];
 
 pub struct Cluster<'a> {
-    client: Client,
+    settings: Settings,
     toolchain: &'a Toolchain,
     breaker: CircuitBreaker,
 }
@@ -71,12 +68,12 @@ impl Backend<Staged> for Cluster<'_> {
 
     fn run(&self, Staged { action, may_be_cached }: Staged) -> Result<Self::Outcome> {
         let started = SystemTime::now();
-        let answer = self
-            .is_ready()
-            .and_then(|()| self.client.run(&action, may_be_cached).inspect_err(|why| self.give_up(why)));
-        Ok(answer.map(|client::Answer { code, is_cached, peak_memory }| {
-            let exit = Exit { status: ExitStatus::from_raw(code << 8), peak_memory, ..Exit::default() };
-            Reply { finished: Finished::since(started, exit), is_cached, action }
+        let ask = || client::run(&self.settings, &action, may_be_cached).inspect_err(|why| self.give_up(why));
+        let answer = self.is_ready().and_then(|()| ask());
+        Ok(answer.map(|(exit, is_cached)| Reply {
+            finished: Finished::since(started, exit),
+            is_cached,
+            action,
         }))
     }
 }
@@ -87,12 +84,12 @@ impl<'a> Cluster<'a> {
         let Some(settings) = Settings::read(env)? else { return Ok(None) };
         let server = (&settings.address, &settings.options, toolchain.clang_identity());
         let breaker = CircuitBreaker::new(LocalStore::open(env).ok(), &server, BACKOFF);
-        Ok(Some(Self { client: Client::new(settings, env)?, toolchain, breaker }))
+        Ok(Some(Self { settings, toolchain, breaker }))
     }
 
     /// How many jobs this user may have on it at once.
     pub fn jobs(&self) -> usize {
-        self.client.settings.jobs
+        self.settings.jobs
     }
 
     pub fn is_ready(&self) -> Result<()> {
@@ -108,13 +105,9 @@ impl<'a> Cluster<'a> {
             inputs.add(file.path(), Some(file.digest))?;
         }
         // A folder may serve only as the start of a name such as `../a.h`.
-        for folder in dependencies
-            .folders
-            .iter()
-            .filter(|folder| dependencies.sources.iter().any(|path| path.starts_with(folder)))
-        {
-            inputs.add_folder(folder)?;
-        }
+        let starts_a_name =
+            |folder: &&PathBuf| dependencies.sources.iter().any(|path| path.starts_with(folder));
+        dependencies.folders.iter().filter(starts_a_name).try_for_each(|folder| inputs.add_folder(folder))?;
         for arg in &compile.action {
             if let Arg::File(_, file) = arg
                 && !task.job.outputs.contains(file)
@@ -127,15 +120,11 @@ impl<'a> Cluster<'a> {
         }
         let scratch = task.workspace.scratch().to_string_lossy();
         ensure!(!line.iter().any(|word| word.contains(&*scratch)), "an option names a temporary file");
-        let base = self.client.settings.base_folder.as_ref().filter(|_| !dependencies.cc1.records_folder());
+        let base = self.settings.base_folder.as_ref().filter(|_| !dependencies.cc1.records_folder());
         let line =
             base.and_then(|base| front_end::without_base(&line, &dependencies.sources, base)).unwrap_or(line);
-        let action = inputs.stage(
-            task.private_file("remote"),
-            line,
-            lists_own_headers(compile),
-            &self.toolchain.facts,
-        )?;
+        inputs.lists_own_headers = lists_own_headers(compile);
+        let action = inputs.stage(task.private_file("remote"), line, &self.toolchain.facts)?;
         Ok(Staged { action, may_be_cached })
     }
 
@@ -152,7 +141,7 @@ impl<'a> Cluster<'a> {
         for word in line.iter_mut().filter(|word| files.inputs.iter().any(|path| path == Path::new(word))) {
             *word = inputs.add_temporary(word.as_ref())?;
         }
-        Ok(Staged { action: inputs.stage(folder, line, false, &self.toolchain.facts)?, may_be_cached })
+        Ok(Staged { action: inputs.stage(folder, line, &self.toolchain.facts)?, may_be_cached })
     }
 
     fn give_up(&self, why: &anyhow::Error) {
@@ -160,11 +149,10 @@ impl<'a> Cluster<'a> {
         if supervisor::is_stopping() {
             return;
         }
-        let why = format!("{why:#}");
         if self.breaker.trip(Failure::CannotRead) {
-            let (address, minutes) = (&self.client.settings.address, PAUSE / 60);
+            let (address, minutes) = (&self.settings.address, PAUSE / 60);
             eprint(format!(
-                "hipdrv: warning: cannot use the cluster at {address}: {why}\n  \
+                "hipdrv: warning: cannot use the cluster at {address}: {why:#}\n  \
                  help: jobs run here for {minutes} minutes, or until 'hipdrv doctor' finds it sound\n"
             ));
         }
@@ -174,28 +162,18 @@ impl<'a> Cluster<'a> {
     pub fn check(&self, folder: PathBuf) -> Result<()> {
         let (facts, source, mut inputs) = (&self.toolchain.facts, folder.join("empty"), Inputs::default());
         fs::write(&source, "")?;
-        let line = [
-            &*facts.real_clang.to_string_lossy(),
-            "-cc1",
-            "-emit-llvm",
-            "-x",
-            "c",
-            &inputs.add_temporary(&source)?,
-        ];
-        let action = inputs.stage(folder, line.map(String::from).into(), false, facts)?;
-        let trial = self.client.run(&action, false).and_then(|reply| {
-            let messages = fs::read(action.folder.join("stderr")).unwrap_or_default();
-            ensure!(
-                reply.code == 0 && action.output("product").is_file(),
-                "its trial job failed: {}",
-                messages.trim().as_bstr()
-            );
+        let (clang, source) = (facts.real_clang.to_string_lossy(), inputs.add_temporary(&source)?);
+        let line = [&*clang, "-cc1", "-emit-llvm", "-x", "c", &source].map(String::from);
+        let action = inputs.stage(folder, line.into(), facts)?;
+        let trial = client::run(&self.settings, &action, false).and_then(|(exit, _)| {
+            let has_product = exit.status.success() && action.output("product").is_file();
+            ensure!(has_product, "its trial job failed: {}", action.read("stderr").trim().as_bstr());
             Ok(())
         });
         trial.map(|()| self.breaker.reset()).map_err(|why| {
             anyhow::anyhow!(
                 "cannot use the cluster at {}: {why:#}\n  help: check HIPDRV_REMOTE and HIPDRV_REMOTE_OPTIONS, and that every worker has this very {}",
-                self.client.settings.address,
+                self.settings.address,
                 facts.real_clang.display()
             )
         })
@@ -218,9 +196,8 @@ impl Reply {
     pub fn deliver_self_contained(&self, launch: &Launch, files: &SelfContained) -> Result<Finished> {
         ensure!(self.finished.succeeded(), "it failed on the worker");
         put(&self.action.output("product"), &files.output)?;
-        for (name, file) in [("stdout", &launch.stdout), ("stderr", &launch.stderr)] {
-            fs::write(file, fs::read(self.action.folder.join(name)).unwrap_or_default())?;
-        }
+        fs::write(&launch.stdout, self.action.read("stdout"))?;
+        fs::write(&launch.stderr, self.action.read("stderr"))?;
         Ok(self.finished)
     }
 
@@ -231,15 +208,13 @@ impl Reply {
         ensure!([0, 1].contains(&code), "it ended with status {code} on the worker");
         let listed = fs::read(action.output("all.d")).context("the worker lacked a file")?;
         let read: Vec<PathBuf> = depfile::prerequisites(&listed).iter().map(|name| os(name).into()).collect();
-        let messages = fs::read(action.folder.join("stderr")).unwrap_or_default();
+        let messages = action.read("stderr");
+        let sources = &scan.dependencies.sources;
         let agrees = if code == 0 {
-            read == scan.dependencies.sources
+            read == *sources
         } else {
             // Clang reads no further after a fatal error.
-            let sources: BTreeSet<&PathBuf> = scan.dependencies.sources.iter().collect();
-            let is_workers_fault = ["file not found", "unable to open output", "IO failure"]
-                .iter()
-                .any(|text| messages.contains_str(text));
+            let is_workers_fault = WORKERS_FAULTS.iter().any(|text| messages.contains_str(text));
             read.iter().all(|path| sources.contains(path)) && !messages.is_empty() && !is_workers_fault
         };
         ensure!(agrees, "the worker did not find the same files");
@@ -248,7 +223,7 @@ impl Reply {
             put(&action.output(if lists_own_headers(scan.compile) { "own.d" } else { "all.d" }), depfile)?;
             outputs(task).try_for_each(|output| put(&action.output("product"), output))?;
         }
-        fs::write(task.stdout(), fs::read(action.folder.join("stdout")).unwrap_or_default())?;
+        fs::write(task.stdout(), action.read("stdout"))?;
         fs::write(task.stderr(), [scan.driver_messages, &messages].concat())?;
         Ok(())
     }

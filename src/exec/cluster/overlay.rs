@@ -57,27 +57,21 @@ impl Overlay {
     /// The text before and after the path of the action's root.
     pub fn text(&self) -> (String, String) {
         let working = self.working_folder();
-        let here = Name::of(".");
-        let files = self
-            .files
-            .iter()
-            .map(|(name, content)| (name, json!({"type": "file", "external-contents": content})));
-        let folders = self
-            .folders
-            .iter()
-            .chain([&here])
-            .map(|name| (name, json!({"type": "directory", "contents": []})));
         let (mut absolute, mut relative) = (Vec::new(), Vec::new());
-        for (name, mut entry) in files.chain(folders) {
-            let steps = name.steps.iter().map(String::as_str);
+        let mut add = |name: &Name, mut entry: Value| {
+            let steps: Vec<&str> = name.steps.iter().map(String::as_str).collect();
             let (list, path) = match name.ups {
-                Some(ups) => {
-                    (&mut relative, working[ups..].iter().copied().chain(steps).collect::<Vec<_>>().join("/"))
-                }
-                None => (&mut absolute, format!("/{}", name.steps.join("/"))),
+                Some(ups) => (&mut relative, [&working[ups..], &steps].concat().join("/")),
+                None => (&mut absolute, format!("/{}", steps.join("/"))),
             };
             entry["name"] = path.into();
             list.push(entry);
+        };
+        for (name, content) in &self.files {
+            add(name, json!({"type": "file", "external-contents": content}));
+        }
+        for name in self.folders.iter().chain([&Name::of(".")]) {
+            add(name, json!({"type": "directory", "contents": []}));
         }
         absolute.push(json!({"type": "directory", "name": WORKERS_ROOT, "contents": relative}));
         // Clang applies each setting only to what follows it.

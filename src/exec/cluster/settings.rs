@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 use crate::sys::env::Env;
 
 const DEFAULT_JOBS: u32 = 64;
-const DEFAULT_TIMEOUT_SECONDS: u32 = 900;
+const DEFAULT_SECONDS: u64 = 900;
 
 pub struct Settings {
     pub address: String,
-    /// For `trexe`.
+    pub trexe: PathBuf,
+    /// These are for `trexe`.
     pub options: Vec<String>,
     pub jobs: usize,
     pub timeout: Duration,
@@ -44,19 +45,16 @@ impl Settings {
             token_files(&options).all(Path::is_file),
             "--access-token= in HIPDRV_REMOTE_OPTIONS names no file\n  help: put the token in a file, and give that file's path"
         );
-        let number = |name: &str, default: u32| {
-            env.text(name).map_or(Ok(default), |text| {
-                let number = text.parse().ok().filter(|&number| number > 0);
-                number.with_context(|| format!("{name} is '{text}'\n  help: give a whole number, 1 or more"))
-            })
-        };
-        let current_folder = env.current_folder()?;
+        let number = |name| env.parsed(name, "a whole number, 1 or more", |&number: &u32| number > 0);
         Ok(Some(Self {
             address,
             options,
-            jobs: number("HIPDRV_REMOTE_JOBS", DEFAULT_JOBS)? as usize,
-            timeout: Duration::from_secs(number("HIPDRV_REMOTE_TIMEOUT", DEFAULT_TIMEOUT_SECONDS)?.into()),
-            base_folder: env.base_folder(&current_folder),
+            jobs: number("HIPDRV_REMOTE_JOBS")?.unwrap_or(DEFAULT_JOBS) as usize,
+            timeout: Duration::from_secs(number("HIPDRV_REMOTE_TIMEOUT")?.map_or(DEFAULT_SECONDS, u64::from)),
+            base_folder: env.base_folder(&env.current_folder()?),
+            trexe: which::which_in("trexe", env.get("PATH"), ".").ok().context(
+                "HIPDRV_REMOTE is set, but trexe is not on PATH\n  help: install BuildBox, or unset HIPDRV_REMOTE",
+            )?,
         }))
     }
 

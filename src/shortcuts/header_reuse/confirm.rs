@@ -17,6 +17,7 @@ use crate::cache::{Key, Record};
 use crate::formats::text::directives::Source;
 use crate::formats::text::preprocessed::{self, Line};
 use crate::job::args;
+use crate::sys::disk::entry::Digest;
 use crate::text::concat_os;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,8 +30,10 @@ impl Record for Confirmation {
     const VERSION: u32 = 1;
 }
 
-/// Returns the text of each file that the preamble ends in, up to that end. The source comes first.
-fn cut_files(preamble: &Preamble) -> Vec<Vec<u8>> {
+/// The text of each file that a preamble ends in, up to that end. The source comes first.
+type Texts = Vec<Vec<u8>>;
+
+fn cut_files(preamble: &Preamble) -> Texts {
     let ends = preamble.stacks.last().into_iter().flat_map(|stack| stack.iter());
     let mut texts = Vec::new();
     for (entered, (_, end)) in preamble.entered.iter().zip(ends) {
@@ -51,12 +54,7 @@ fn cut_files(preamble: &Preamble) -> Vec<Vec<u8>> {
 
 impl PchSelector<'_> {
     /// Sources in one folder that open with the same bytes share a confirmation.
-    fn confirmation_key(
-        &self,
-        preamble: &Preamble,
-        info: &PreambleInfo,
-        texts: &[Vec<u8>],
-    ) -> Key<Confirmation> {
+    fn confirmation_key(&self, preamble: &Preamble, info: &PreambleInfo, texts: &Texts) -> Key<Confirmation> {
         let headers: Vec<_> =
             preamble.entered.iter().skip(1).map(|entered| entered.path.as_os_str()).collect();
         let (reuse, flags) = (self.clang.policy, &self.clang.compile.flags);
@@ -65,9 +63,8 @@ impl PchSelector<'_> {
     }
 
     pub(super) fn is_known_to_differ(&self, preamble: &Preamble, info: &PreambleInfo) -> bool {
-        self.cache
-            .get(&self.confirmation_key(preamble, info, &cut_files(preamble)))
-            .is_some_and(|known| !known.is_same)
+        let key = self.confirmation_key(preamble, info, &cut_files(preamble));
+        self.cache.get(&key).is_some_and(|known| !known.is_same)
     }
 
     pub(super) async fn confirm(&self, preamble: &Preamble, info: &PreambleInfo) -> Result<bool> {
@@ -76,36 +73,29 @@ impl PchSelector<'_> {
         }
         let texts = cut_files(preamble);
         let key = self.confirmation_key(preamble, info, &texts);
-        let known = self.cache.memo(key, self.compare(preamble, info, &texts)).await?;
-        Ok(known.is_some_and(|known| known.is_same))
+        let compare = async {
+            let digest = self.digest_when_cut(preamble, &texts).await?;
+            Ok(Some(Confirmation { is_same: digest == Some(info.lines_digest) }))
+        };
+        Ok(self.cache.memo(key, compare).await?.is_some_and(|known| known.is_same))
     }
 
-    async fn compare(
-        &self,
-        preamble: &Preamble,
-        info: &PreambleInfo,
-        texts: &[Vec<u8>],
-    ) -> Result<Option<Confirmation>> {
+    /// Returns the digest of what the preprocessor prints for the cut files, if it reaches their end.
+    async fn digest_when_cut(&self, preamble: &Preamble, texts: &Texts) -> Result<Option<Digest>> {
         let mut args = args!["-dD", "-w"];
         for (entered, text) in preamble.entered.iter().zip(texts) {
             let file = self.clang.context.new_file("h");
             fs::write(&file, text)?;
             args.extend(args!["-remap-file", concat_os!(entered.path, ";", file)]);
         }
-        let mut is_same = false;
-        if let Some(output) = self.clang.preprocess(true, args).await? {
-            let text = output.open()?;
-            // The preamble leaves these guards out, so that the compile still enters their files.
-            let guards: Vec<&[u8]> =
-                preamble.entered.iter().filter_map(|file| file.guard.as_deref()).collect();
-            let lines: Vec<Line> = preprocessed::lines(&text)
-                .filter(|line| {
-                    !line.is_clangs_own() && macro_of(line).is_none_or(|name| !guards.contains(&name))
-                })
-                .collect();
-            let end = lines.iter().position(|line| line.text.trim_ascii() == END_MARK.as_bytes());
-            is_same = end.is_some_and(|end| digest_of_lines(&lines[..end]) == info.lines_digest);
-        }
-        Ok(Some(Confirmation { is_same }))
+        let Some(output) = self.clang.preprocess(true, args).await? else { return Ok(None) };
+        let text = output.open()?;
+        // The preamble leaves these guards out, so that the compile still enters their files.
+        let guards: Vec<&[u8]> = preamble.entered.iter().filter_map(|file| file.guard.as_deref()).collect();
+        let sets_guard = |line: &Line| macro_of(line).is_some_and(|name| guards.contains(&name));
+        let lines: Vec<Line> =
+            preprocessed::lines(&text).filter(|line| !line.is_clangs_own() && !sets_guard(line)).collect();
+        let end = lines.iter().position(|line| line.text.trim_ascii() == END_MARK.as_bytes());
+        Ok(end.map(|end| digest_of_lines(&lines[..end])))
     }
 }

@@ -14,7 +14,7 @@ use super::preamble_file::{PREAMBLE_NAME, PreambleFile, first_diagnostic};
 use super::precompile::Proof;
 use super::{PchSelector, Reason};
 use crate::cache::{Key, Record};
-use crate::deps::{DepFingerprint, Dependencies};
+use crate::deps::DepFingerprint;
 use crate::formats::text::depfile;
 use crate::formats::text::directives::{Source, identifier, is_identifier_byte};
 use crate::formats::text::preprocessed::{self, Line, tokens};
@@ -178,7 +178,7 @@ impl PchSelector<'_> {
         let twice = [&preamble.text[..], END_MARK.as_bytes(), b"\n", &preamble.text].concat();
         let (source, text) =
             (PreambleFile::new(self, preamble, PREAMBLE_NAME, &twice)?, clang.context.new_file("i"));
-        let args = source.args(clang, clang.flags(), &text, args!["-E", "-dD"]);
+        let args = source.args(clang.flags(), &text, args!["-E", "-dD"]);
         let diagnosed = |stderr: &[u8]| {
             let line = source.line_in(stderr).map(|line| line % (preamble.stacks.len() + 1));
             first_diagnostic(stderr).map(|reason| Refusal { reason, line })
@@ -200,7 +200,8 @@ impl PchSelector<'_> {
         }
         let listed = depfile::prerequisites(&fs::read(&output.depfile)?).into_iter();
         let listed = listed.filter(|name| !source.is_own(path_of(name))).map(BString::from).collect();
-        let info = self.analyse(preamble, &output.open()?, &output.dependencies, &fingerprint, listed);
+        let info =
+            self.analyse(preamble, &output.open()?, &output.dependencies.sources, &fingerprint, listed);
         Ok(Some(Examination { fingerprint, outcome: info.map_err(|reason| Refusal { reason, line: None }) }))
     }
 
@@ -208,7 +209,7 @@ impl PchSelector<'_> {
         &self,
         preamble: &Preamble,
         output: &[u8],
-        dependencies: &Dependencies,
+        sources: &[PathBuf],
         fingerprint: &DepFingerprint,
         listed: Vec<BString>,
     ) -> Result<PreambleInfo, Reason> {
@@ -234,7 +235,7 @@ impl PchSelector<'_> {
             let text = fs::read(file.path()).unwrap_or_default();
             mentions.add(&text).map_err(|feature| uses(file.path().display().to_string(), feature))?;
         }
-        let spellings = spellings(current, dependencies, lines);
+        let spellings = spellings(current, sources, lines);
         let asks_for_location = |line: &Line| {
             macro_of(line).is_none() && LOCATION_BUILTINS.iter().any(|name| line.text.contains_str(name))
         };
@@ -258,6 +259,7 @@ impl PchSelector<'_> {
         let system: BTreeSet<BString> =
             preprocessed::system_headers(output).map(|file| absolute(current, path_of(file))).collect();
         let lines_digest = digest_of_lines(lines);
+        let pops_in_macro = |line: &Line| macro_of(line).is_some() && line.text.contains_str("pop_macro");
         Ok(PreambleInfo {
             key: digest_of(&(self.family, &preamble.text, lines_digest, files, counted, system)),
             lines_digest,
@@ -266,33 +268,22 @@ impl PchSelector<'_> {
             touched: macros.keys().filter(|name| set.contains(name.as_encoded_bytes())).cloned().collect(),
             unseen: unseen.into_iter().map(|(name, _)| name.clone()).collect(),
             pushed: mentions.pushed.into_iter().collect(),
-            has_macro_that_pops: lines
-                .iter()
-                .any(|line| macro_of(line).is_some() && line.text.contains_str("pop_macro")),
+            has_macro_that_pops: lines.iter().any(pops_in_macro),
         })
     }
 }
 
-fn spellings(
-    current_folder: &Path,
-    dependencies: &Dependencies,
-    lines: &[Line],
-) -> Vec<(BString, Option<BString>)> {
+/// Finds [`PreambleInfo::spellings`].
+fn spellings(current: &Path, sources: &[PathBuf], lines: &[Line]) -> Vec<(BString, Option<BString>)> {
     let mut all: BTreeMap<BString, BTreeSet<&[u8]>> =
-        dependencies.sources.iter().map(|path| (absolute(current_folder, path), BTreeSet::new())).collect();
+        sources.iter().map(|path| (absolute(current, path), BTreeSet::new())).collect();
     for spelt in lines.chunk_by(|one, next| one.file == next.file).map(|run| run[0].file) {
-        if let Some(spellings) = all.get_mut(&absolute(current_folder, path_of(spelt))) {
+        if let Some(spellings) = all.get_mut(&absolute(current, path_of(spelt))) {
             spellings.insert(spelt);
         }
     }
-    let as_listed: BTreeSet<&[u8]> =
-        dependencies.sources.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect();
-    all.retain(|path, spellings| {
-        !as_listed.contains(&path[..]) || spellings.iter().any(|spelt| spelt != path)
-    });
-    all.into_iter()
-        .map(|(path, spellings)| {
-            (path, spellings.first().filter(|_| spellings.len() == 1).map(|&spelt| spelt.into()))
-        })
-        .collect()
+    let listed: BTreeSet<&[u8]> = sources.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect();
+    all.retain(|path, spelt| !listed.contains(&path[..]) || spelt.iter().any(|spelt| spelt != path));
+    let only = |spelt: BTreeSet<&[u8]>| spelt.first().filter(|_| spelt.len() == 1).map(|&one| one.into());
+    all.into_iter().map(|(path, spellings)| (path, only(spellings))).collect()
 }

@@ -33,7 +33,6 @@ use crate::events::{Counter, Event};
 use crate::exec::Session;
 use pch::Pch;
 use reason::Reason;
-use select::Selection;
 use selector::PchSelector;
 
 const INFO: Info =
@@ -82,10 +81,7 @@ async fn compile<'a>(cache: &'a Cache, mut request: CompileRequest<'a>, next: Ch
     }
     let selector = PchSelector::new(&clang, cache, &request.key.compiler)?;
     context.acquire_slot().await;
-    let pch = match selector.select().await? {
-        Selection::Pch(pch) => pch,
-        Selection::Plain(why) => return Err(why.into()),
-    };
+    let pch: Arc<Pch> = selector.select().await?.into();
     let inspected = pch.clone();
     request.inspectors.push(Arc::new(move |front_end| inspected.inspect(front_end).is_err()));
     (request.flags, request.needs_ir) = (pch.flags.clone(), true);

@@ -1,6 +1,7 @@
 //! One compile's use of a PCH: the checks on it, and taking its traces out of messages and depfiles.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -44,6 +45,7 @@ impl PchSelector<'_> {
     pub(super) fn pch(&self, preamble: &Preamble, examined: Examined, precompiled: Precompiled) -> Pch {
         let (clang, file) = (&self.clang, self.cache.local.path(&precompiled.content_name()));
         let is_relocatable = clang.compile.command().args.contains(&"-fgpu-rdc".into());
+        let is_prefix_map = |flag: &OsString| flag.as_encoded_bytes().contains_str("-prefix-map=");
         Pch {
             flags: self.flags_to_use(&examined.info, &file),
             preamble: preamble.clone(),
@@ -53,11 +55,7 @@ impl PchSelector<'_> {
             source: clang.policy.source.clone(),
             current_folder: clang.policy.location.current_folder.clone(),
             target: Target { is_host: clang.task.job.side == Side::Host, is_relocatable },
-            maps_paths: clang
-                .compile
-                .flags
-                .iter()
-                .any(|flag| flag.as_encoded_bytes().contains_str("-prefix-map=")),
+            maps_paths: clang.compile.flags.iter().any(is_prefix_map),
             ir_verdict: OnceLock::new(),
         }
     }
@@ -131,11 +129,8 @@ impl Pch {
         // Older clang opens a header by the absolute path of a folder that the PCH named.
         let folders: HashSet<&Path> =
             self.examined.info.spellings.iter().filter_map(|(path, _)| path_of(path).parent()).collect();
-        if let Some(path) = dependencies
-            .sources
-            .iter()
-            .find(|path| path.parent().is_some_and(|folder| folders.contains(folder)))
-        {
+        let is_in_one = |path: &&PathBuf| path.parent().is_some_and(|folder| folders.contains(folder));
+        if let Some(path) = dependencies.sources.iter().find(is_in_one) {
             return Err(Reason::OtherSpelling(path.display().to_string()));
         }
         let rewrite = || {
@@ -144,15 +139,10 @@ impl Pch {
             let source = self.source.strip_prefix(".").unwrap_or(&self.source);
             let (first, rest): (Vec<&[u8]>, Vec<&[u8]>) = rest.partition(|name| path_of(name) == source);
             let (mut seen, mut text) = (HashSet::new(), Vec::new());
-            let all =
-                first.into_iter().chain(self.examined.info.listed.iter().map(|name| &name[..])).chain(rest);
-            depfile::write(
-                &mut text,
-                depfile::JOB_TARGET.as_bytes(),
-                &all.filter(|name| seen.insert(*name)).collect::<Vec<_>>(),
-                &[],
-            )
-            .ok()?;
+            let of_preamble = self.examined.info.listed.iter().map(|name| &name[..]);
+            let mut all: Vec<&[u8]> = first.into_iter().chain(of_preamble).chain(rest).collect();
+            all.retain(|name| seen.insert(*name));
+            depfile::write(&mut text, depfile::JOB_TARGET.as_bytes(), &all, &[]).ok()?;
             fs::write(depfile, text).ok()?;
             fs::write(messages, self.restore_messages(&fs::read(messages).ok()?)?).ok()
         };
@@ -167,18 +157,14 @@ impl Pch {
         // Clang shows the whole PCH as included by the source's first line.
         let (first_line, of_preamble) =
             (stack_line(&self.source, 1), [STACK_LINE, &self.precompiled.preamble_path, b":"].concat());
-        let mut restored = Vec::with_capacity(stderr.len());
+        let (spellings, mut restored) = (&self.examined.info.spellings, Vec::with_capacity(stderr.len()));
         for line in stderr.lines_with_terminator() {
             if let Some((colour, number)) = line.split_once_str(&of_preamble) {
                 restored.truncate(restored.strip_suffix(&first_line[..]).map_or(restored.len(), <[u8]>::len));
                 let number: usize = number.strip_suffix(b":\n")?.to_str().ok()?.parse().ok()?;
                 let stack = self.preamble.stacks.get(number.checked_sub(1)?)?;
-                restored.extend(
-                    colour
-                        .iter()
-                        .copied()
-                        .chain(stack.iter().flat_map(|(file, line)| stack_line(file, *line))),
-                );
+                restored.extend(colour);
+                restored.extend(stack.iter().flat_map(|(file, line)| stack_line(file, *line)));
                 continue;
             }
             let plain = without_colour(line);
@@ -189,9 +175,7 @@ impl Pch {
                 return None;
             }
             let mut line = line.to_vec();
-            for (path, spelt) in
-                self.examined.info.spellings.iter().filter(|(path, _)| plain.contains_str(path))
-            {
+            for (path, spelt) in spellings.iter().filter(|(path, _)| plain.contains_str(path)) {
                 line = line.replace([&path[..], b":"].concat(), [&spelt.as_ref()?[..], b":"].concat());
             }
             restored.extend(line);

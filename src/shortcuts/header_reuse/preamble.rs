@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::tree::{Reach, SYSTEM_HEADER_SIZE, Tree, folder_of};
+use super::tree::{Reach, Tree, folder_of};
 use crate::formats::text::directives::{HeaderName, Line, Source, identifier};
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
@@ -51,27 +51,17 @@ pub struct Preamble {
 impl Preamble {
     /// Names the last line that it holds.
     pub fn end(&self) -> String {
-        let shown = |(file, line): &(PathBuf, usize)| {
-            format!("{}:{line}", file.strip_prefix(".").unwrap_or(file).display())
-        };
-        self.stacks
-            .last()
-            .and_then(|stack| stack.last())
-            .map_or("the headers before the source".into(), shown)
+        match self.stacks.last().and_then(|stack| stack.last()) {
+            Some((file, line)) => format!("{}:{line}", file.strip_prefix(".").unwrap_or(file).display()),
+            None => "the headers before the source".into(),
+        }
     }
-}
-
-/// What comes before the source.
-pub struct Start<'a> {
-    pub forced: &'a [HeaderName],
-    pub has_wrapper: bool,
-    /// Older clang spells a header's folder as it first met it, which cannot be foreseen.
-    pub keeps_spellings: bool,
 }
 
 struct Walk<'a> {
     tree: &'a Tree<'a>,
     source_folder: &'a Path,
+    /// Older clang spells a header's folder as it first met it, which cannot be foreseen.
     keeps_spellings: bool,
     stack: Stack,
     open: Preamble,
@@ -79,20 +69,10 @@ struct Walk<'a> {
     preambles: Vec<Preamble>,
 }
 
-/// The shortest comes first.
-pub fn find_all(source: &Path, start: &Start, tree: &Tree) -> Vec<Preamble> {
-    let (stack, open, mut reach, preambles): (_, _, Reach, _) = Default::default();
-    reach.size = if start.has_wrapper { 4 * SYSTEM_HEADER_SIZE } else { 0 };
-    start.forced.iter().for_each(|header| tree.include(&mut reach, header, Path::new(".")));
-    let mut walk = Walk {
-        tree,
-        source_folder: folder_of(source),
-        keeps_spellings: start.keeps_spellings,
-        stack,
-        open,
-        reach,
-        preambles,
-    };
+/// The shortest comes first. `reach` has the headers that come before the source.
+pub fn find_all(source: &Path, reach: Reach, keeps_spellings: bool, tree: &Tree) -> Vec<Preamble> {
+    let (source_folder, stack, open) = (folder_of(source), Stack::new(), Preamble::default());
+    let mut walk = Walk { tree, source_folder, keeps_spellings, stack, open, reach, preambles: Vec::new() };
     walk.offer();
     if let Some(stamp) = tree.stamp(source) {
         walk.file(source, stamp);
@@ -163,11 +143,8 @@ impl Walk<'_> {
         let has_once = lines.iter().any(is_once);
         lines.drain(..usize::from(lines.first().is_some_and(is_once)));
         let guard = guard(&lines);
-        self.open.entered.push(Entered {
-            path: path.to_owned(),
-            stamp,
-            guard: guard.map(|(name, _)| name.to_vec()),
-        });
+        let guard_name = guard.map(|(name, _)| name.to_vec());
+        self.open.entered.push(Entered { path: path.to_owned(), stamp, guard: guard_name });
         self.stack.push((path.to_owned(), 0));
         let is_all_copied = self.lines(guard.map_or(&lines, |(_, inside)| inside), folder_of(path)).is_some();
         self.stack.pop();
@@ -286,11 +263,8 @@ impl Walk<'_> {
         // The name depends on the path alone, so that all the ways to include it share one list.
         let whole = path.as_os_str().as_encoded_bytes();
         let inside = |folder: &Path| {
-            Some(
-                whole
-                    .strip_prefix(folder.as_os_str().as_encoded_bytes())?
-                    .trim_start_with(|mark| mark == '/'),
-            )
+            let rest = whole.strip_prefix(folder.as_os_str().as_encoded_bytes())?;
+            Some(rest.trim_start_with(|mark| mark == '/'))
         };
         let in_folders = self.tree.folders.iter().filter_map(|folder| inside(folder));
         let mut names = in_folders
@@ -303,10 +277,8 @@ impl Walk<'_> {
         if !self.keeps_spellings && folder.as_os_str() != self.source_folder.as_os_str() {
             return None;
         }
-        let name = inside(self.source_folder)
-            .into_iter()
-            .chain([&header.name[..]])
-            .find(|name| is_found_as(name, true, &path))?;
+        let mut names = inside(self.source_folder).into_iter().chain([&header.name[..]]);
+        let name = names.find(|name| is_found_as(name, true, &path))?;
         self.open.needs_folder = true;
         between(b"\"", name, b"\"")
     }
@@ -325,9 +297,8 @@ mod tests {
         fs::write(folder.path().join("a.hip"), main).unwrap();
         fs::write(folder.path().join("own.h"), header).unwrap();
         let files = Files::new();
-        let start = Start { forced: &[], has_wrapper: false, keeps_spellings: true };
-        let found =
-            find_all(&folder.path().join("a.hip"), &start, &Tree::new(&files, Vec::new(), Vec::new(), &[]));
+        let tree = Tree::new(&files, Vec::new(), Vec::new(), &[]);
+        let found = find_all(&folder.path().join("a.hip"), Reach::default(), true, &tree);
         let shown = |one: &Preamble| {
             format!("{}@{}", one.text.as_bstr(), one.end())
                 .replace(&format!("{}/", folder.path().display()), "")

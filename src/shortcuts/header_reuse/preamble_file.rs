@@ -10,7 +10,7 @@ use super::preamble::Preamble;
 use super::tree::folder_of;
 use super::{PchSelector, Reason};
 use crate::deps::Dependencies;
-use crate::diagnostics::{self, without_colour};
+use crate::diagnostics::{Kind, split, without_colour};
 use crate::exec::CompileInvocation;
 use crate::formats::text::directives::{HeaderName, Source};
 use crate::job::{Arg, args, for_front_end};
@@ -21,30 +21,25 @@ pub const PREAMBLE_NAME: &str = "..";
 pub const PROBE_NAME: &str = ".";
 
 /// A source that seems to lie beside the real one, so that its quoted names are found and spelt alike.
-pub struct PreambleFile {
+pub struct PreambleFile<'a> {
+    clang: CompileInvocation<'a>,
     pub name: PathBuf,
     file: PathBuf,
     text: Vec<u8>,
 }
 
-impl PreambleFile {
-    pub fn new(selector: &PchSelector, preamble: &Preamble, name: &str, text: &[u8]) -> Result<Self> {
-        let (clang, store) = (&selector.clang, &selector.cache.local);
+impl<'a> PreambleFile<'a> {
+    pub fn new(selector: &PchSelector<'a>, preamble: &Preamble, name: &str, text: &[u8]) -> Result<Self> {
+        let (clang, store) = (selector.clang.clone(), &selector.cache.local);
         let folder = if preamble.needs_folder { folder_of(&clang.policy.source) } else { &store.root };
         let file = clang.context.new_file("h");
         fs::write(&file, text)?;
-        Ok(Self { name: concat_os!(folder, "/", name).into(), file, text: text.to_vec() })
+        Ok(Self { clang, name: concat_os!(folder, "/", name).into(), file, text: text.to_vec() })
     }
 
     /// Returns the compile's line, with this file for its source and `action` for its front end.
-    pub fn args(
-        &self,
-        clang: &CompileInvocation,
-        flags: Vec<Arg>,
-        output: &Path,
-        action: Vec<Arg>,
-    ) -> Vec<Arg> {
-        let mut own = clang.action_into(output);
+    pub fn args(&self, flags: Vec<Arg>, output: &Path, action: Vec<Arg>) -> Vec<Arg> {
+        let mut own = self.clang.action_into(output);
         own.pop();
         let remap = args!["-remap-file", concat_os!(self.name, ";", self.file)];
         [flags, own, for_front_end([remap, action].concat()), args!["-Qunused-arguments", &self.name]]
@@ -80,9 +75,7 @@ pub fn headlines(stderr: &[u8]) -> Vec<Vec<u8>> {
         !is_about_code && ["clang", "option", "argument"].iter().any(|word| head.contains_str(word))
     };
     let stderr = without_colour(stderr);
-    let messages = diagnostics::split(&stderr)
-        .into_iter()
-        .filter(|one| ![diagnostics::Kind::Count, diagnostics::Kind::Other].contains(&one.kind));
+    let messages = split(&stderr).into_iter().filter(|one| !matches!(one.kind, Kind::Count | Kind::Other));
     messages.map(|one| one.head.trim().to_vec()).filter(|head| !is_about_options(head)).collect()
 }
 

@@ -67,13 +67,8 @@ fn pop_probes(pushed: &[BString]) -> String {
 
 /// Reads the preprocessor's output for [`pop_probes`].
 fn left_pushed(output: &[u8], pushed: &[BString]) -> Vec<BString> {
-    let is_restored = |number: usize| output.contains_str(format!("hipdrv_{number} hipdrv_unchanged"));
-    pushed
-        .iter()
-        .enumerate()
-        .filter(|(number, _)| !is_restored(*number))
-        .map(|(_, name)| name.clone())
-        .collect()
+    let is_left = |number: &usize| !output.contains_str(format!("hipdrv_{number} hipdrv_unchanged"));
+    (0..pushed.len()).filter(is_left).map(|number| pushed[number].clone()).collect()
 }
 
 /// Reads the output of `-dump-deserialized-decls`, for [`Precompiled::lambda_scopes`].
@@ -142,35 +137,32 @@ impl PchSelector<'_> {
             ["pch", "o", "o", "out"].map(|end| context.new_file(end));
         let prove = |source: &PreambleFile, flags: Vec<Arg>, output: &Path, action: Vec<Arg>| {
             let flags = [flags, args!["-g0", "-Wno-error"]].concat();
-            clang.process(PROVE, source.args(clang, flags, output, action))
+            clang.process(PROVE, source.args(flags, output, action))
         };
 
         // Clang reads the preamble again for the line of an `#include`, and there is no such file.
         let action = args!["-emit-pch", "-fno-pch-timestamp", "-fmodules-embed-all-files"];
-        let args = source.args(clang, clang.flags(), &file, action);
+        let args = source.args(clang.flags(), &file, action);
         let (emit, reports) = clang.reporting_process(PRECOMPILE, args, context.new_file("d"), true);
-        let (emitted, plain) = try_join(
-            context.run(emit),
-            context.run(prove(&probe, clang.flags(), &plain_object, args!["-emit-obj"])),
-        )
-        .await?;
+        let plain = prove(&probe, clang.flags(), &plain_object, args!["-emit-obj"]);
+        let (emitted, plain) = try_join(context.run(emit), context.run(plain)).await?;
         if let Some(reason) = first_diagnostic(&emitted.messages()) {
             return Ok(Some(Proof(Err(reason))));
         }
         let Some(mut dependencies) = clang.dependencies(&emitted, &reports) else { return Ok(None) };
         source.take_out_of(&mut dependencies);
 
-        let mut made = Precompiled {
-            preamble_path: absolute(&clang.policy.location.current_folder, &source.name),
-            ..Precompiled::default()
-        };
         let flags = self.flags_to_use(info, &file);
         // With a filter that matches nothing, clang loads every declaration and prints only their names.
         let list_all = args!["-dump-deserialized-decls", "-ast-dump", "-ast-dump-filter", "hipdrv nothing"];
         let reuse = prove(&probe, flags.clone(), &reused_object, args!["-emit-obj"]);
         let (reused, listed) =
             try_join(context.run(reuse), context.run(prove(&probe, flags, &unused, list_all))).await?;
-        made.lambda_scopes = lambda_scopes(&fs::read(&listed.stdout)?);
+        let mut made = Precompiled {
+            preamble_path: absolute(&clang.policy.location.current_folder, &source.name),
+            lambda_scopes: lambda_scopes(&fs::read(&listed.stdout)?),
+            ..Precompiled::default()
+        };
         if !info.pushed.is_empty() {
             let (pops, output) = (followed_by(PROBE_NAME, &pop_probes(&info.pushed))?, context.new_file("i"));
             context.run(prove(&pops, clang.flags(), &output, args!["-E"])).await?;

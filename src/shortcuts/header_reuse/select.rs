@@ -1,7 +1,5 @@
 //! Selects the preamble that saves most, and precompiles it when that is likely to pay.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use bstr::ByteSlice;
 
@@ -15,11 +13,6 @@ use crate::events::{Counter, Event};
 
 /// One compile examines no more preambles than this, and tries to confirm no more.
 const MAX_TRIES: usize = 3;
-
-pub enum Selection {
-    Pch(Arc<Pch>),
-    Plain(Reason),
-}
 
 /// What the cache knows of a preamble.
 enum State {
@@ -63,26 +56,23 @@ fn drop_refused(open: &mut Open, reasons: &mut Vec<Reason>) {
 
 impl PchSelector<'_> {
     /// Finds or makes the PCH for this compile. It may run clang, and wait for another job that does.
-    pub async fn select(&self) -> Result<Selection> {
+    /// It fails with a [`Reason`] if there is none.
+    pub async fn select(&self) -> Result<Box<Pch>> {
         let mut tries = 0;
         while tries < MAX_TRIES {
-            let Some(selection) = self.select_unconfirmed().await? else { continue };
-            let Selection::Pch(pch) = &selection else { return Ok(selection) };
+            let Some(pch) = self.select_unconfirmed().await? else { continue };
             if self.confirm(&pch.preamble, &pch.examined.info).await? {
-                self.update_stats(|stats| {
-                    for shorter in self.preambles.iter().take_while(|other| other.text != pch.preamble.text) {
-                        stats.take_back(&self.usage(shorter));
-                    }
-                });
-                return Ok(selection);
+                let shorter = self.preambles.iter().take_while(|other| other.text != pch.preamble.text);
+                self.update_stats(|stats| shorter.for_each(|one| stats.take_back(&self.usage(one))));
+                return Ok(pch);
             }
             tries += 1;
         }
-        Ok(Selection::Plain(Reason::NotConfirmed))
+        Err(Reason::NotConfirmed.into())
     }
 
     /// Returns `None` after waiting for another job, since the cache then knows more.
-    async fn select_unconfirmed(&self) -> Result<Option<Selection>> {
+    async fn select_unconfirmed(&self) -> Result<Option<Box<Pch>>> {
         let stats = self.update_stats(|_| {});
         let (mut open, mut ready, mut reasons) = (Open::new(), None, Vec::new());
         for preamble in self.preambles.iter().rev() {
@@ -122,7 +112,7 @@ impl PchSelector<'_> {
                 }
             }
             match state {
-                State::Ready(pch) => return Ok(Some(Selection::Pch(pch.into()))),
+                State::Ready(pch) => return Ok(Some(pch)),
                 State::Refused(_) => open.insert(best, (preamble, state)),
                 // A compile pays for one proof at most.
                 State::Disproved(reason) => {
@@ -134,13 +124,11 @@ impl PchSelector<'_> {
         }
         drop_refused(&mut open, &mut reasons);
         let reason = reasons.into_iter().next();
-        let Some(pch) = ready else {
-            return Ok(Some(Selection::Plain(reason.unwrap_or(Reason::NotWorthIt))));
-        };
+        let Some(pch) = ready else { return Err(reason.unwrap_or(Reason::NotWorthIt).into()) };
         if let Some(reason) = reason {
             self.clang.context.note(format!("fewer headers reused: {reason}"));
         }
-        Ok(Some(Selection::Pch(pch.into())))
+        Ok(Some(pch))
     }
 
     /// Returns the index of the preamble that gains most over a ready one of `ready_size`, if any pays.
@@ -174,12 +162,12 @@ impl PchSelector<'_> {
     }
 
     fn look_up(&self, preamble: &Preamble) -> State {
-        let stored = self.cache.get(&self.examination_key(preamble));
-        match stored
-            .filter(|stored| stored.fingerprint.first_change(&self.clang.context.session.files).is_none())
-        {
-            Some(examination) => self.state_after(preamble, examination),
-            None => State::Unexamined,
+        let files = &self.clang.context.session.files;
+        match self.cache.get(&self.examination_key(preamble)) {
+            Some(stored) if stored.fingerprint.first_change(files).is_none() => {
+                self.state_after(preamble, stored)
+            }
+            _ => State::Unexamined,
         }
     }
 

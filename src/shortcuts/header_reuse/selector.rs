@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Reason;
-use super::preamble::{self, Preamble, Start};
-use super::tree::{Tree, folder_of};
+use super::preamble::{self, Preamble};
+use super::tree::{Reach, SYSTEM_HEADER_SIZE, Tree, folder_of};
 use super::usage::{Usage, UsageStats};
 use crate::cache::{Cache, Key};
 use crate::exec::CompileInvocation;
@@ -45,24 +45,19 @@ impl<'a> PchSelector<'a> {
         if setting.warns_of_unused_macros {
             return Err(Reason::WarnsOfUnusedMacros);
         }
-        let of_clang = session.toolchain.facts.include_folders.iter().map(PathBuf::from);
-        let system: Vec<PathBuf> = of_clang
-            .chain(setting.system_folders.clone())
-            .chain(session.env.folders("CPLUS_INCLUDE_PATH"))
-            .collect();
+        let of_clang = session.toolchain.facts.include_folders.iter().map(PathBuf::from).collect();
+        let system =
+            [of_clang, setting.system_folders.clone(), session.env.folders("CPLUS_INCLUDE_PATH")].concat();
         let folders = [setting.folders.clone(), session.env.folders("CPATH")].concat();
         let tree = Tree::new(&session.files, setting.quote_folders.clone(), folders, &system);
-        let forced: Vec<HeaderName> = setting
-            .forced
-            .iter()
-            .map(|name| HeaderName { name: name.as_encoded_bytes().into(), is_quoted: true })
-            .collect();
-        let start = Start {
-            forced: &forced,
-            has_wrapper: setting.has_wrapper,
-            keeps_spellings: session.toolchain.facts.major >= FIRST_TO_KEEP_SPELLINGS,
-        };
-        let preambles = preamble::find_all(&policy.source, &start, &tree);
+        let mut reach = Reach::default();
+        reach.size = if setting.has_wrapper { 4 * SYSTEM_HEADER_SIZE } else { 0 };
+        for name in &setting.forced {
+            let header = HeaderName { name: name.as_encoded_bytes().into(), is_quoted: true };
+            tree.include(&mut reach, &header, ".".as_ref());
+        }
+        let keeps_spellings = session.toolchain.facts.major >= FIRST_TO_KEEP_SPELLINGS;
+        let preambles = preamble::find_all(&policy.source, reach, keeps_spellings, &tree);
         if preambles.is_empty() {
             return Err(Reason::NoPreamble);
         }

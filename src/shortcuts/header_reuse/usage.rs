@@ -45,15 +45,9 @@ impl Record for UsageStats {
 impl UsageStats {
     pub fn add(&mut self, source: u64, &Usage { id, headers_hash, .. }: &Usage) {
         let old = self.0.iter().position(|tally| tally.id == id).map(|at| self.0.remove(at));
-        let mut tally = match old {
-            Some(tally) if tally.headers_hash == headers_hash => tally,
-            old => Tally {
-                id,
-                headers_hash,
-                earlier_sources: old.map_or(0, |old| old.sources.len()),
-                ..Tally::default()
-            },
-        };
+        let earlier_sources = old.as_ref().map_or(0, |old| old.sources.len());
+        let new = Tally { id, headers_hash, earlier_sources, ..Tally::default() };
+        let mut tally = old.filter(|old| old.headers_hash == headers_hash).unwrap_or(new);
         tally.count += 1;
         if tally.sources.len() < MANY_SOURCES && !tally.sources.contains(&source) {
             tally.sources.push(source);

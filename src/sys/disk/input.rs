@@ -40,11 +40,8 @@ impl Input {
         let limit = if kind.is_fifo() { MAX_PIPE_SIZE } else { 0 };
         let mut data = Vec::new();
         file.take(limit + 1).read_to_end(&mut data)?;
-        ensure!(
-            data.len() as u64 <= limit,
-            "it is a device, or a pipe of over {} GiB\n  help: copy the data to a file",
-            MAX_PIPE_SIZE >> 30
-        );
+        let (fits, most) = (data.len() as u64 <= limit, MAX_PIPE_SIZE >> 30);
+        ensure!(fits, "it is a device, or a pipe of over {most} GiB\n  help: copy the data to a file");
         Ok(Self::Read(data))
     }
 

@@ -92,12 +92,11 @@ pub fn replace_unsupervised(
     write: impl FnOnce(&mut File) -> Option<()>,
 ) -> Option<()> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let mut nameless = File::from(
-        rustix::fs::open(Path::new(".").join(path.parent()?), flags, Mode::from_raw_mode(mode)).ok()?,
-    );
+    let folder = Path::new(".").join(path.parent()?);
+    let mut nameless = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok()?);
     write(&mut nameless)?;
-    let (handle, draft) =
-        (format!("/proc/self/fd/{}", nameless.as_raw_fd()), path.with_file_name(unique_name(".hipdrv-")));
+    let handle = format!("/proc/self/fd/{}", nameless.as_raw_fd());
+    let draft = path.with_file_name(unique_name(".hipdrv-"));
     rustix::fs::linkat(CWD, handle, CWD, &draft, AtFlags::SYMLINK_FOLLOW).ok()?;
     fs::rename(&draft, path).inspect_err(|_| _ = fs::remove_file(&draft)).ok()
 }

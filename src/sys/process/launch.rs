@@ -19,7 +19,7 @@ use super::{supervisor, watchdog};
 use crate::text::{command_line, concat_os};
 
 /// A program to run, with its streams in files, so that no amount of output blocks it or bloats us.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Launch {
     pub program: PathBuf,
     pub args: Vec<OsString>,
@@ -114,21 +114,21 @@ impl Launch {
     fn start(&self) -> Result<Pid> {
         let create =
             |path: &Path| File::create(path).with_context(|| format!("cannot write {}", path.display()));
-        let mut command = Command::new(&self.program);
-        let spawn = |command: &mut Command| -> Result<io::Result<Pid>> {
-            command.envs(self.variables.iter().cloned());
-            command
-                .stdin(self.stdin.as_ref().map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from));
-            command.stdout(create(&self.stdout)?).stderr(create(&self.stderr)?);
-            Ok(supervisor::spawn(command))
+        let spawn = |args: &[OsString]| -> Result<io::Result<Pid>> {
+            let stdin = self.stdin.as_ref().map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from);
+            let mut command = Command::new(&self.program);
+            command.args(args).envs(self.variables.iter().cloned());
+            Ok(supervisor::spawn(
+                command.stdin(stdin).stdout(create(&self.stdout)?).stderr(create(&self.stderr)?),
+            ))
         };
-        let child = match spawn(command.args(&self.args))? {
+        let child = match spawn(&self.args)? {
             Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => {
                 let args = in_response_files(&self.args, |index, text| {
                     let file = self.stderr.with_extension(format!("{index}.rsp"));
                     fs::write(&file, text).map(|()| file)
                 });
-                spawn(Command::new(&self.program).args(args.context("cannot write a response file")?))?
+                spawn(&args.context("cannot write a response file")?)?
             }
             other => other,
         };

@@ -19,6 +19,7 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 use super::watchdog;
+use crate::sys::threads::lock;
 
 #[derive(Default)]
 struct State {
@@ -43,14 +44,10 @@ static DYING: Mutex<()> = Mutex::new(());
 static SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 const FATAL: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
-fn state() -> MutexGuard<'static, State> {
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn watched_state() -> MutexGuard<'static, State> {
     static WATCHING: Once = Once::new();
     WATCHING.call_once(watch_signals);
-    state()
+    lock(&STATE)
 }
 
 /// Starts a child and returns its id. Call [`ended`] once it has ended, and before it is reaped.
@@ -67,7 +64,7 @@ pub fn spawn(command: &mut Command) -> io::Result<Pid> {
 }
 
 pub fn ended(child: Pid) {
-    state().children.retain(|&(other, _)| other != child);
+    lock(&STATE).children.retain(|&(other, _)| other != child);
     CHILD_ENDED.notify_all();
 }
 
@@ -84,7 +81,7 @@ pub fn temporary<T>(path: &Path, create: impl FnOnce() -> io::Result<T>) -> io::
 
 /// Takes back what [`temporary`] said of `path`.
 pub fn keep(path: &Path) {
-    let mut state = state();
+    let mut state = lock(&STATE);
     state.tell_watchdog(path);
     state.temporary.retain(|other| other != path);
 }
@@ -99,7 +96,7 @@ pub struct Held(u64);
 
 impl Drop for Held {
     fn drop(&mut self) {
-        state().held.remove(&self.0);
+        lock(&STATE).held.remove(&self.0);
     }
 }
 
@@ -117,7 +114,7 @@ pub fn hold_while_running<T: Send + 'static>(
 
 /// Ends all children, and starts no more.
 pub fn stop_children() {
-    let mut state = state();
+    let mut state = lock(&STATE);
     state.is_stopping = true;
     if !state.children.is_empty() {
         // Clang removes its own temporary files on SIGTERM.
@@ -133,7 +130,7 @@ pub fn stop_children() {
 /// Asks the children of `threads` to end, and lets those threads start no more. Returns whether there were
 /// any. Only [`stop_children`] ends one that refuses.
 pub fn stop_children_of(threads: &[ThreadId]) -> bool {
-    let mut state = state();
+    let mut state = lock(&STATE);
     state.stopped_threads.extend(threads);
     let children: Vec<_> = state.children.iter().filter(|(_, thread)| threads.contains(thread)).collect();
     children.iter().for_each(|(child, _)| signal_with_descendants(*child, Signal::TERM));
@@ -153,7 +150,7 @@ pub fn signal_with_descendants(pid: Pid, signal: Signal) {
 
 /// Says whether this thread's children are being ended, so that the failure of one means nothing.
 pub fn is_stopping() -> bool {
-    state().stops_this_thread()
+    lock(&STATE).stops_this_thread()
 }
 
 /// Never returns once a fatal signal has come, so that what the signal did to our children and
@@ -168,10 +165,10 @@ pub fn halt_if_dying() {
 /// Cleans up. Every way out of the process comes through here.
 pub fn finish() {
     halt_if_dying();
-    if !state().children.is_empty() {
+    if !lock(&STATE).children.is_empty() {
         stop_children();
     }
-    state().clean_up();
+    lock(&STATE).clean_up();
 }
 
 impl State {
@@ -258,15 +255,14 @@ fn handle(signal: i32) {
 /// happen while any signal is being handled, so children that stop are resumed until the state is had.
 fn state_for_handler() -> MutexGuard<'static, State> {
     static RESUMES: Mutex<bool> = Mutex::new(false);
-    let resumes = || RESUMES.lock().unwrap_or_else(PoisonError::into_inner);
     if let Ok(state) = STATE.try_lock() {
         return state;
     }
-    *resumes() = true;
+    *lock(&RESUMES) = true;
     let _ = thread::Builder::new().spawn(move || {
         loop {
             let child = next_stopped_child();
-            let resumes = resumes();
+            let resumes = lock(&RESUMES);
             match child {
                 _ if !*resumes => return,
                 Some(child) => _ = kill_process(child, Signal::CONT),
@@ -275,8 +271,8 @@ fn state_for_handler() -> MutexGuard<'static, State> {
             }
         }
     });
-    let state = state();
-    *resumes() = false;
+    let state = lock(&STATE);
+    *lock(&RESUMES) = false;
     state
 }
 
@@ -294,7 +290,7 @@ fn next_stopped_child() -> Option<Pid> {
 pub fn die_by(signal: i32) -> ! {
     let _for_good = DYING.lock();
     stop_children();
-    let mut state = state();
+    let mut state = lock(&STATE);
     state.clean_up();
     let _ = emulate_default_handler(signal);
     std::process::exit(128 + signal)
