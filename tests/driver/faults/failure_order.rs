@@ -49,11 +49,13 @@ fn a_failed_command_gives_clangs_status_messages_and_objects() {
     );
     let undefined = "__attribute__((device)) void f();\n__attribute__((device)) void (*p)() = f;\n";
     project.write("link.hip", format!("#ifdef __gfx900__\n{undefined}#else\n#error later\n#endif\n"));
+    // Without carets there are no counts of warnings, which are compared as if the line had one source.
     let lines = [
         "-Wall -Werror all.hip",
-        "good.hip sides.hip all.hip plain.cpp",
-        "bad.cpp plain.cpp good.hip",
+        "-fno-caret-diagnostics good.hip sides.hip all.hip plain.cpp",
+        "-fno-caret-diagnostics bad.cpp plain.cpp good.hip",
         "link.hip",
+        "sides.hip",
     ];
     let drivers =
         if clang_major() >= 23 { &["--offload-new-driver", "--no-offload-new-driver"][..] } else { &[""] };
