@@ -28,6 +28,15 @@ pub fn os_words(words: &[&str]) -> Vec<OsString> {
     words.iter().map(OsString::from).collect()
 }
 
+/// Takes one word out of `words` for each of `unwanted` that is there.
+pub fn remove_each_once(words: &mut Vec<OsString>, unwanted: &[OsString]) {
+    for word in unwanted {
+        if let Some(at) = words.iter().position(|own| own == word) {
+            words.remove(at);
+        }
+    }
+}
+
 /// A path that no tool takes for an option or a response file.
 pub fn as_operand(path: &Path) -> PathBuf {
     let name = path.as_os_str();

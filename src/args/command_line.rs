@@ -23,6 +23,12 @@ pub enum Scope {
     Named(String),
 }
 
+impl Scope {
+    pub fn names_gpu(&self) -> bool {
+        matches!(self, Self::Named(name) if name.starts_with("gfx"))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Opt {
     pub id: Id,
@@ -73,16 +79,6 @@ pub struct CommandLine {
     pub items: Vec<Item>,
 }
 
-impl Scope {
-    pub fn has_host(&self, triple: &str) -> bool {
-        match self {
-            Self::All | Self::Host => true,
-            Self::Device => false,
-            Self::Named(name) => triple.split('-').next() == Some(name),
-        }
-    }
-}
-
 impl Input {
     pub fn language(&self) -> Language {
         use Language::*;
@@ -118,6 +114,10 @@ impl Input {
 
     pub fn is_hip(&self) -> bool {
         matches!(self.language(), Language::Hip | Language::PreprocessedHip)
+    }
+
+    pub fn is_source(&self) -> bool {
+        self.language() != Language::Linker
     }
 
     pub fn is_stdin(&self) -> bool {
@@ -161,22 +161,17 @@ impl Opt {
         }
     }
 
-    /// Whether it is written with the table's name for it, and not with an alias.
-    pub fn has_usual_spelling(&self) -> bool {
-        self.args[0].starts_with(&self.name)
+    /// Whether its value is the path of a header, or of a folder of them.
+    pub fn names_header_path(&self) -> bool {
+        Trait::BeforeHeaderPath.matches(self.id.name()) || self.id == Id::IncludeMacros
     }
 
-    pub fn is_prefix_map(&self) -> bool {
-        matches!(self.id, Id::DebugPrefixMap | Id::FilePrefixMap | Id::MacroPrefixMap | Id::CoveragePrefixMap)
-    }
-
-    /// Whether it only tells clang what to call the checkout's folders.
-    pub fn names_own_folder(&self) -> bool {
-        self.is_prefix_map()
-            || matches!(
-                self.id,
-                Id::DebugCompilationDir | Id::FileCompilationDir | Id::CoverageCompilationDir
-            )
+    /// Whether the host's jobs get it, on a host with this triple.
+    pub fn is_for_host(&self, triple: &str) -> bool {
+        match &self.scope {
+            Scope::Named(name) => triple.split('-').next() == Some(name),
+            scope => *scope != Scope::Device,
+        }
     }
 
     /// The arguments that were on the line.
@@ -193,20 +188,16 @@ impl Opt {
     /// Returns the arguments for a call that is only for this option's side.
     pub fn unwrapped(&self) -> Vec<OsString> {
         // Clang 15 lacks the joined spellings.
-        let is_split = self.id == Id::Mllvm || self.id == Id::Xclang;
-        self.for_clang(if is_split {
-            vec![(*self.name).into(), self.value.clone()]
-        } else {
-            self.args.clone()
-        })
+        let args = match self.id {
+            Id::Mllvm | Id::Xclang => vec![self.id.name().into(), self.value.clone()],
+            _ => self.args.clone(),
+        };
+        self.for_clang(args)
     }
 
     /// Returns the arguments for one clang call, which is not to call a quiet option unused.
     pub fn for_clang(&self, args: Vec<OsString>) -> Vec<OsString> {
-        if !self.quiet {
-            return args;
-        }
-        [vec![QUIET_START.into()], args, vec![QUIET_END.into()]].concat()
+        if self.quiet { [vec![QUIET_START.into()], args, vec![QUIET_END.into()]].concat() } else { args }
     }
 }
 
@@ -215,47 +206,56 @@ impl CommandLine {
         self.items.iter().filter_map(|item| if let Item::Input(input) = item { Some(input) } else { None })
     }
 
-    fn options_where(&self, applies: impl Fn(&Scope) -> bool) -> Options<'_> {
-        let options =
-            self.items.iter().filter_map(|item| if let Item::Opt(opt) = item { Some(opt) } else { None });
-        Options(options.filter(|opt| applies(&opt.scope)).collect())
+    pub fn inputs_mut(&mut self) -> impl Iterator<Item = &mut Input> {
+        self.items.iter_mut().filter_map(|item| if let Item::Input(it) = item { Some(it) } else { None })
     }
 
-    /// The options of every side.
+    /// Lists the inputs, each with its index among the items.
+    pub fn numbered_inputs(&self) -> impl Iterator<Item = (usize, &Input)> {
+        let items = self.items.iter().enumerate();
+        items.filter_map(|(at, item)| if let Item::Input(input) = item { Some((at, input)) } else { None })
+    }
+
+    pub fn sources(&self) -> impl DoubleEndedIterator<Item = &Input> {
+        self.inputs().filter(|input| input.is_source())
+    }
+
+    pub fn has_hip(&self) -> bool {
+        self.inputs().any(Input::is_hip)
+    }
+
+    /// Returns the options of every side.
     pub fn options(&self) -> Options<'_> {
-        self.options_where(|_| true)
+        let items = self.items.iter();
+        Options(items.filter_map(|item| if let Item::Opt(opt) = item { Some(opt) } else { None }).collect())
     }
 
-    pub fn host_options(&self, triple: &str) -> Options<'_> {
-        self.options_where(|scope| scope.has_host(triple))
+    pub fn options_mut(&mut self) -> impl Iterator<Item = &mut Opt> {
+        self.items.iter_mut().filter_map(|item| if let Item::Opt(opt) = item { Some(opt) } else { None })
+    }
+
+    pub fn remove_options(&mut self, is_unwanted: impl Fn(&Opt) -> bool) {
+        self.items.retain(|item| !matches!(item, Item::Opt(opt) if is_unwanted(opt)));
     }
 
     pub fn device_options(&self, gpu: &Gpu) -> Options<'_> {
-        self.options_where(|scope| match scope {
-            Scope::All | Scope::Device => true,
-            Scope::Host => false,
+        self.options().filter(|opt| match &opt.scope {
             Scope::Named(name) => gpu.answers_to(name),
+            scope => *scope != Scope::Host,
         })
     }
 
     /// Returns a plain link with its `-Xarch_` options applied, if it has any. Builds repeat their compile
     /// flags there, and clang refuses some that hipdrv takes.
     pub fn as_host_link(&self) -> Option<Self> {
-        let options = self.options();
-        let is_plain = self.inputs().all(|input| input.language() == Language::Linker)
-            && !options.iter().any(|opt| matches!(opt.route, Route::Whole(_)) || opt.id == Id::Rdc);
-        let for_host = |item: &Item| match item {
-            Item::Opt(opt) if opt.scope == Scope::Host => Some(Item::Opt(Opt {
-                scope: Scope::All,
-                args: Opt { quiet: false, ..opt.clone() }.unwrapped(),
-                quiet: true,
-                ..opt.clone()
-            })),
-            Item::Opt(opt) if opt.scope == Scope::Device => None,
-            Item::Opt(Opt { scope: Scope::Named(name), .. }) if name.starts_with("gfx") => None,
-            _ => Some(item.clone()),
-        };
-        let line = Self { items: self.items.iter().filter_map(for_host).collect() };
+        let is_plain = self.sources().next().is_none()
+            && !self.options().iter().any(|opt| matches!(opt.route, Route::Whole(_)) || opt.id == Id::Rdc);
+        let mut line = self.clone();
+        line.remove_options(|opt| opt.scope == Scope::Device || opt.scope.names_gpu());
+        for opt in line.options_mut().filter(|opt| opt.scope == Scope::Host) {
+            opt.args = Opt { quiet: false, ..opt.clone() }.unwrapped();
+            (opt.scope, opt.quiet) = (Scope::All, true);
+        }
         (is_plain && line != *self).then_some(line)
     }
 
@@ -290,6 +290,10 @@ impl<'a> Options<'a> {
         self.0.iter().copied()
     }
 
+    pub fn filter(&self, keep: impl Fn(&Opt) -> bool) -> Self {
+        Self(self.iter().filter(|opt| keep(opt)).collect())
+    }
+
     pub fn named(&self, id: Id) -> impl Iterator<Item = &'a Opt> {
         self.iter().filter(move |opt| opt.id == id)
     }
@@ -304,6 +308,15 @@ impl<'a> Options<'a> {
 
     pub fn has(&self, id: Id) -> bool {
         self.last(id).is_some()
+    }
+
+    pub fn has_any(&self, ids: &[Id]) -> bool {
+        self.last_of(ids).is_some()
+    }
+
+    /// Returns the value of the last such option.
+    pub fn value(&self, id: Id) -> Option<Cow<'a, str>> {
+        self.last(id).map(Opt::text)
     }
 
     /// Says whether `on` came after `off`, if the line has either.

@@ -1,11 +1,11 @@
 //! Which GPUs a line asks for.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::Id;
-use super::command_line::CommandLine;
+use super::{CommandLine, Id, Opt};
 use crate::gpu::{self, TargetId};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,10 +16,6 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(id: TargetId) -> Self {
-        Self { named: id.clone(), id }
-    }
-
     /// Whether `-Xarch_NAME` means this GPU. As in clang, `gfx90a` does not mean `gfx90a:xnack+`.
     pub fn answers_to(&self, name: &str) -> bool {
         name == "amdgcn"
@@ -30,15 +26,16 @@ impl Gpu {
 
 /// The questions about GPUs that only the machine can answer.
 pub trait GpuQueries {
-    fn native(&self) -> Result<Vec<String>>;
+    /// Lists the GPUs of this machine, with the tool that the line names, if any.
+    fn native_gpus(&self, named_tool: Option<&Path>) -> Result<Vec<String>>;
     /// Lists every processor that the clang in use knows.
-    fn known_to_clang(&self) -> Result<Vec<String>>;
+    fn known_gpus(&self) -> Result<Vec<String>>;
 }
 
 /// The GPUs that `--offload-arch=` and `--no-offload-arch=` leave; none means the default.
 pub fn wanted_gpus(line: &CommandLine, machine: &impl GpuQueries) -> Result<Vec<TargetId>> {
-    let mut wanted = Vec::new();
-    for opt in line.options().iter().filter(|opt| matches!(opt.id, Id::OffloadArch | Id::NoOffloadArch)) {
+    let (options, mut wanted) = (line.options(), Vec::new());
+    for opt in options.iter().filter(|opt| matches!(opt.id, Id::OffloadArch | Id::NoOffloadArch)) {
         let adds = opt.id == Id::OffloadArch;
         for name in opt.text().split(',') {
             let names = match name {
@@ -46,7 +43,7 @@ pub fn wanted_gpus(line: &CommandLine, machine: &impl GpuQueries) -> Result<Vec<
                     wanted.clear();
                     continue;
                 }
-                "native" => machine.native()?,
+                "native" => machine.native_gpus(options.last(Id::OffloadArchTool).map(Opt::path))?,
                 _ => vec![name.to_owned()],
             };
             for name in names {
@@ -66,15 +63,13 @@ fn checked(name: &str, machine: &impl GpuQueries) -> Result<TargetId> {
     if is_in_table(processor) || parsed.as_ref().is_ok_and(|id| is_in_table(&id.processor)) {
         return Ok(parsed?);
     }
-    let known = machine.known_to_clang()?;
+    let known = machine.known_gpus()?;
     if known.iter().any(|known| known == processor) {
         return Ok(parsed?);
     }
     let feature_without_colon = ["xnack", "sramecc"].iter().find_map(|feature| processor.find(feature));
     let help = match (feature_without_colon, gpu::nearest(processor, known.iter().map(String::as_str))) {
-        _ if processor.starts_with("sm_") => {
-            "that is an NVIDIA GPU; AMD's have names such as gfx906".to_owned()
-        }
+        _ if processor.starts_with("sm_") => "that is an NVIDIA GPU; AMD's have names such as gfx906".into(),
         (Some(at), _) if at > 0 => format!("did you mean '{}:{}'?", &name[..at], &name[at..]),
         (_, Some(meant)) => format!("did you mean '{meant}'?"),
         _ => format!("this clang knows {}", known.join(", ")),
@@ -85,7 +80,7 @@ fn checked(name: &str, machine: &impl GpuQueries) -> Result<TargetId> {
 /// Applies `-m[no-]xnack` and `-m[no-]sram-ecc`, and puts the GPUs in clang's order.
 pub fn finish_gpus(line: &CommandLine, ids: Vec<TargetId>, warnings: &mut Vec<String>) -> Result<Vec<Gpu>> {
     let mut gpus = BTreeMap::new();
-    for mut gpu in ids.into_iter().map(Gpu::new) {
+    for mut gpu in ids.into_iter().map(|id| Gpu { named: id.clone(), id }) {
         let options = line.device_options(&gpu);
         let TargetId { processor, xnack, sramecc } = &mut gpu.id;
         let row = gpu::processor(processor);
@@ -94,12 +89,11 @@ pub fn finish_gpus(line: &CommandLine, ids: Vec<TargetId>, warnings: &mut Vec<St
             ("sramecc", sramecc, row.is_none_or(|row| row.sramecc), [Id::SramEcc, Id::NoSramEcc]),
         ];
         for (feature, setting, exists, flags) in features {
-            match options.last_of(&flags) {
-                Some(opt) if exists => *setting = setting.or(Some(opt.id == flags[0])),
-                Some(opt) => {
-                    warnings.push(format!("ignoring '{}' for {processor}, which has no {feature}", opt.name))
-                }
-                None => {}
+            let Some(opt) = options.last_of(&flags) else { continue };
+            if exists {
+                setting.get_or_insert(opt.id == flags[0]);
+            } else {
+                warnings.push(format!("ignoring '{}' for {processor}, which has no {feature}", opt.name));
             }
         }
         gpus.insert(gpu.id.to_string(), gpu);

@@ -27,14 +27,6 @@ pub struct Rocm {
 }
 
 impl Rocm {
-    fn defaults_to_cxx11(&self) -> bool {
-        self.hip_version < (5, 5)
-    }
-
-    fn inlines_all(&self) -> bool {
-        self.hip_version < (6, 1)
-    }
-
     fn is_perl(&self) -> bool {
         self.hip_version < (6, 0)
     }
@@ -56,7 +48,7 @@ pub fn translate(line: &mut CommandLine, rocm: &Rocm, env: &Env) -> Result<Flags
     let options = line.options();
     let has_work = line.inputs().next().is_some() || options.has(Id::Library);
     let links = has_work && Phase::of(&options) == Phase::Link && !options.has(Id::Genco);
-    let compiles = line.inputs().any(|input| input.language() != Language::Linker);
+    let compiles = line.sources().next().is_some();
     let gpus: Vec<OsString> = options.named(Id::OffloadArch).flat_map(|opt| opt.args.clone()).collect();
     let place = if rocm.is_perl() { &rocm.flags[..] } else { &[] };
     let flags =
@@ -75,18 +67,18 @@ pub fn translate(line: &mut CommandLine, rocm: &Rocm, env: &Env) -> Result<Flags
     }
     if has_work {
         let mut defaults = CommandLine::implicit(cxx)?;
-        mark_cxx_only(&mut defaults, |_| true);
+        defaults.options_mut().for_each(|opt| opt.cxx_only = true);
         defaults.prepend(CommandLine::implicit(common)?);
         defaults.prepend(CommandLine::implicit(if links { link } else { Vec::new() })?);
         line.prepend(defaults);
     }
-    mark_cxx_only(line, |opt| opt.id == Id::Std && opt.value.contains("++"));
+    line.options_mut().for_each(|opt| opt.cxx_only |= opt.id == Id::Std && opt.value.contains("++"));
     // Such a line goes to clang whole, which would refuse a C++ standard.
     let is_c = |input: &Input| input.named_language.as_ref().is_some_and(|language| language == "c");
     let has_no_cxx =
         |input: &Input| is_c(input) || matches!(input.language(), Language::Linker | Language::Assembly);
     if line.inputs().any(is_c) && line.inputs().all(has_no_cxx) {
-        line.items.retain(|item| !matches!(item, Item::Opt(opt) if opt.cxx_only));
+        line.remove_options(|opt| opt.cxx_only);
     }
     Ok(flags)
 }
@@ -95,10 +87,7 @@ fn common_flags(line: &CommandLine, rocm: &Rocm, env: &Env) -> Vec<OsString> {
     let options = line.options();
     let mut flags = Vec::new();
     flags.extend((!options.has(Id::Optimize)).then(|| "-O3".into()));
-    flags.extend(
-        (options.has(Id::Dependencies) && line.inputs().any(Input::is_hip))
-            .then(|| "--cuda-host-only".into()),
-    );
+    flags.extend((options.has(Id::Dependencies) && line.has_hip()).then(|| "--cuda-host-only".into()));
     flags.extend((options.has(Id::UseFastMath) && rocm.is_perl()).then(|| "-DHIP_FAST_MATH".into()));
     let names_gpus = options.has(Id::OffloadArch) || options.has(Id::AmdgpuTarget);
     if let Some(targets) = env.get("HCC_AMDGPU_TARGET").filter(|_| !names_gpus) {
@@ -112,10 +101,10 @@ fn common_flags(line: &CommandLine, rocm: &Rocm, env: &Env) -> Vec<OsString> {
 
 fn cxx_flags(line: &CommandLine, rocm: &Rocm) -> Vec<OsString> {
     let options = line.options();
-    let mut flags = os_words(if rocm.defaults_to_cxx11() { &["-std=c++11"] } else { &[] });
-    let inlines_all = options.choice(Id::NoFunctionCalls, Id::FunctionCalls).unwrap_or(rocm.inlines_all());
-    let optimises = options.last(Id::Optimize).is_none_or(|level| level.value != "0");
-    if inlines_all && optimises && line.inputs().any(Input::is_hip) {
+    let mut flags = os_words(if rocm.hip_version < (5, 5) { &["-std=c++11"] } else { &[] });
+    let inlines_all = options.choice(Id::NoFunctionCalls, Id::FunctionCalls);
+    let optimises = options.value(Id::Optimize).is_none_or(|level| level != "0");
+    if inlines_all.unwrap_or(rocm.hip_version < (6, 1)) && optimises && line.has_hip() {
         flags.extend(os_words(&INLINE_ALL));
     }
     flags
@@ -131,7 +120,7 @@ fn link_flags(line: &CommandLine, rocm: &Rocm, env: &Env) -> Vec<OsString> {
     }
     if rocm.is_perl() {
         // There is no static libgcc_s.
-        let is_static = line.options().last_of(&[Id::Static, Id::StaticPie]).is_some();
+        let is_static = line.options().has_any(&[Id::Static, Id::StaticPie]);
         flags.extend((!is_static).then(|| "-lgcc_s".into()));
         flags.extend(os_words(&["-lgcc", "-lpthread", "-lm", "-lrt"]));
         flags.extend(rocm.amd_library_folder.iter().map(|folder| concat_os!("-Wl,-rpath=", folder)));
@@ -148,51 +137,39 @@ fn gpu_options(list: &OsStr) -> Vec<OsString> {
     gpus.map(|name| concat_os!("--offload-arch=", name)).collect()
 }
 
-fn mark_cxx_only(line: &mut CommandLine, applies: impl Fn(&super::Opt) -> bool) {
-    for item in &mut line.items {
-        if let Item::Opt(opt) = item {
-            opt.cxx_only |= applies(opt);
+fn rename_options(line: &mut CommandLine) -> Result<()> {
+    for item in std::mem::take(&mut line.items) {
+        match if let Item::Opt(opt) = &item { in_clangs_terms(opt) } else { None } {
+            Some(renamed) => line.items.append(&mut CommandLine::implicit(renamed)?.items),
+            None => line.items.push(item),
         }
     }
+    Ok(())
 }
 
-fn rename_options(line: &mut CommandLine) -> Result<()> {
-    let mut items = Vec::new();
-    for item in std::mem::take(&mut line.items) {
-        let Item::Opt(opt) = &item else {
-            items.push(item);
-            continue;
-        };
-        let renamed = match opt.id {
-            Id::AmdgpuTarget | Id::OffloadArch if opt.has_usual_spelling() => gpu_options(&opt.value),
-            Id::HsaCodeObjectVersion => vec![concat_os!(Id::CodeObjectVersion.name(), opt.value)],
-            Id::UseFastMath | Id::UseStaticLib | Id::UseSharedLib => Vec::new(),
-            Id::ShortVersion | Id::CxxFlags | Id::LdFlags => Vec::new(),
-            Id::FunctionCalls | Id::NoFunctionCalls | Id::HipccVerbose | Id::OtherHipcc => Vec::new(),
-            _ => {
-                items.push(item);
-                continue;
-            }
-        };
-        items.append(&mut CommandLine::implicit(renamed)?.items);
-    }
-    line.items = items;
-    Ok(())
+/// Returns what clang gets in the place of an option that hipcc reads itself.
+fn in_clangs_terms(opt: &super::Opt) -> Option<Vec<OsString>> {
+    Some(match opt.id {
+        // Hipcc knows no alias of these.
+        Id::AmdgpuTarget | Id::OffloadArch if opt.args[0].starts_with(&opt.name) => gpu_options(&opt.value),
+        Id::HsaCodeObjectVersion => vec![concat_os!(Id::CodeObjectVersion.name(), opt.value)],
+        Id::UseFastMath | Id::UseStaticLib | Id::UseSharedLib => Vec::new(),
+        Id::ShortVersion | Id::CxxFlags | Id::LdFlags => Vec::new(),
+        Id::FunctionCalls | Id::NoFunctionCalls | Id::HipccVerbose | Id::OtherHipcc => Vec::new(),
+        _ => return None,
+    })
 }
 
 /// Each guess covers one file, so that an object after a source is still an object.
 fn guess_languages(line: &mut CommandLine, env: &Env) {
     let cxx_is_hip = env.get("HIP_COMPILE_CXX_AS_HIP").is_none_or(|value| value != "0");
     let offloads_openmp = line.options().has(Id::OpenMpTargets);
-    for item in &mut line.items {
-        if let Item::Input(input) = item {
-            let guess = match input.extension() {
-                "c" => Some("c"),
-                "cpp" | "cxx" | "cc" | "C" if cxx_is_hip && !offloads_openmp => Some("hip"),
-                "cu" | "cuh" if cxx_is_hip => Some("hip"),
-                _ => None,
-            };
-            input.named_language = input.named_language.take().or(guess.map(OsString::from));
-        }
+    for input in line.inputs_mut().filter(|input| input.named_language.is_none()) {
+        input.named_language = match input.extension() {
+            "c" => Some("c".into()),
+            "cpp" | "cxx" | "cc" | "C" if cxx_is_hip && !offloads_openmp => Some("hip".into()),
+            "cu" | "cuh" if cxx_is_hip => Some("hip".into()),
+            _ => None,
+        };
     }
 }

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
-use super::command_line::{CommandLine, Language, Options};
-use super::table::{Id, Route, Trait};
+use super::{CommandLine, Id, Language, Options, Route, Trait};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -62,8 +61,8 @@ impl Phase {
 
 impl Sides {
     pub fn of(options: &Options) -> Self {
-        match options.last_of(&[Id::HostOnly, Id::DeviceOnly, Id::HostAndDevice, Id::Genco]).map(|opt| opt.id)
-        {
+        let last = options.last_of(&[Id::HostOnly, Id::DeviceOnly, Id::HostAndDevice, Id::Genco]);
+        match last.map(|opt| opt.id) {
             Some(Id::HostOnly) => Self::Host,
             Some(Id::DeviceOnly | Id::Genco) => Self::Device,
             _ => Self::Both,
@@ -74,19 +73,18 @@ impl Sides {
 impl Invocation {
     pub fn new(line: CommandLine) -> Result<Self> {
         let options = line.options();
-        let sides = Sides::of(&options);
         let phase = Phase::of(&options);
         let is_foreign = |language| matches!(language, Language::Ir | Language::Assembly | Language::Linker);
+        let save_place =
+            |name| if name == "obj" { SaveTemps::BesideOutput } else { SaveTemps::InCurrentFolder };
         let invocation = Self {
             phase,
-            sides,
+            sides: Sides::of(&options),
             output: options.last(Id::Output).map(|opt| opt.path().to_owned()),
             emit_llvm: options.has(Id::EmitLlvm),
             rdc: options.choice(Id::Rdc, Id::NoRdc) == Some(true),
             relocatable: options.choice(Id::EmitRelocatable, Id::NoEmitRelocatable) == Some(true),
-            save_temps: options.last(Id::SaveTemps).map(|opt| {
-                if opt.value == "obj" { SaveTemps::BesideOutput } else { SaveTemps::InCurrentFolder }
-            }),
+            save_temps: options.value(Id::SaveTemps).map(save_place),
             links_foreign_code: options.has(Id::Genco)
                 && phase >= Phase::Object
                 && line.inputs().any(|input| is_foreign(input.language())),
@@ -98,27 +96,19 @@ impl Invocation {
 
     fn check(&self) -> Result<()> {
         let options = self.line.options();
-        if self.relocatable {
-            ensure!(
-                !self.rdc,
-                "-fhip-emit-relocatable cannot be used with -fgpu-rdc\n  help: remove one of them"
-            );
-            ensure!(
-                self.sides == Sides::Device,
-                "-fhip-emit-relocatable is for device-only compiles\n  help: add --offload-device-only"
-            );
+        if self.relocatable && self.rdc {
+            bail!("-fhip-emit-relocatable cannot be used with -fgpu-rdc\n  help: remove one of them");
         }
-        ensure!(
-            !self.emit_llvm
-                || self.phase < Phase::Link
-                || self.sides == Sides::Device && options.has(Id::HipLink),
-            "-emit-llvm cannot be used when linking\n  help: add -c or -S"
-        );
-        ensure!(
-            self.output.as_ref().is_none_or(|output| output.file_name().is_some()),
-            "'-o {}' names no file\n  help: give the output's name",
-            self.output.clone().unwrap_or_default().display()
-        );
+        if self.relocatable && self.sides != Sides::Device {
+            bail!("-fhip-emit-relocatable is for device-only compiles\n  help: add --offload-device-only");
+        }
+        let links_bitcode = self.sides == Sides::Device && options.has(Id::HipLink);
+        if self.emit_llvm && self.phase == Phase::Link && !links_bitcode {
+            bail!("-emit-llvm cannot be used when linking\n  help: add -c or -S");
+        }
+        if let Some(output) = self.output.as_ref().filter(|output| output.file_name().is_none()) {
+            bail!("'-o {}' names no file\n  help: give the output's name", output.display());
+        }
         for opt in options.iter() {
             let is_at_least = |least: i32| opt.text().parse().is_ok_and(|number: i32| number >= least);
             let expected = match opt.id {
@@ -175,11 +165,10 @@ pub fn reason_for_clang(line: &CommandLine, is_plain: bool) -> Option<String> {
         };
         return Some(format!("{reason} ({})", input.path.display()));
     }
-    let mut sources: Vec<_> = line.inputs().filter(|input| input.language() != Language::Linker).collect();
-    let may_have_gpu_code = genco || phase == Phase::Link || sources.iter().any(|source| source.is_hip());
-    if !may_have_gpu_code && !is_plain {
+    if !genco && phase != Phase::Link && !line.has_hip() && !is_plain {
         return Some("it has no HIP source".into());
     }
+    let mut sources: Vec<_> = line.sources().collect();
     sources.sort_by_key(|source| source.stem());
     let shares_a_name = sources.windows(2).any(|pair| pair[0].stem() == pair[1].stem());
     (shares_a_name && options.has(Id::SaveTemps))

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use clap_lex::OsStrExt as _;
 
 use super::table::Shape::*;
-use super::table::{Effect, Id, OPEN_ROWS, OpenRow, ROWS, Row, Tool, Trait, Values};
+use super::table::{Effect, Id, OPEN_ROWS, ROWS, Row, Tool, Trait, Values};
 
 /// One way to write an option.
 #[derive(Clone, Copy)]
@@ -52,12 +52,10 @@ impl Trait {
 impl Tool {
     /// The effect of one of this tool's arguments that has no row of its own.
     pub fn effect_of(self, arg: &OsStr) -> Effect {
-        let fits = |row: &&OpenRow| {
-            row.tools.contains(&self)
-                && matches(row.patterns, arg)
-                && (row.values == Values::Any || names_no_file(arg))
-        };
-        match OPEN_ROWS.iter().find(fits).map_or(Effect::Unknown, |row| row.effect) {
+        let fitting = OPEN_ROWS.iter().find(|(tools, values, _, patterns)| {
+            tools.contains(&self) && matches(patterns, arg) && (*values == Values::Any || names_no_file(arg))
+        });
+        match fitting.map_or(Effect::Unknown, |(_, _, effect, _)| *effect) {
             Effect::Inner(tool) => {
                 arg.split_once("=").map_or(Effect::Unknown, |(_, value)| tool.effect_of(value))
             }
@@ -80,15 +78,9 @@ fn is_number_or_boolean(value: &OsStr) -> bool {
 
 /// Whether `argument` fits one of the patterns, and none of those that rule out.
 fn matches(patterns: &str, arg: &OsStr) -> bool {
-    let mut is_match = false;
-    for pattern in patterns.split_ascii_whitespace() {
-        match pattern.strip_prefix('!') {
-            Some(ruled_out) if fits(ruled_out, arg) => return false,
-            Some(_) => {}
-            None => is_match = is_match || fits(pattern, arg),
-        }
-    }
-    is_match
+    let patterns = patterns.split_ascii_whitespace();
+    patterns.clone().any(|pattern| !pattern.starts_with('!') && fits(pattern, arg))
+        && !patterns.filter_map(|pattern| pattern.strip_prefix('!')).any(|ruled_out| fits(ruled_out, arg))
 }
 
 fn fits(pattern: &str, arg: &OsStr) -> bool {

@@ -6,9 +6,8 @@ use std::ffi::{OsStr, OsString};
 use anyhow::{Context, Result, bail, ensure};
 use clap_lex::OsStrExt as _;
 
-use super::command_line::{CommandLine, Input, Item, Opt, Scope};
-use super::lookup;
-use super::table::{Effect, Id, Route, Shape, Trait};
+use super::table::Shape;
+use super::{CommandLine, Effect, Id, Input, Item, Opt, Route, Scope, Trait, lookup};
 use crate::text::concat_os;
 
 impl CommandLine {
@@ -30,18 +29,14 @@ impl CommandLine {
             }
             let opt = parse_option(arg, &mut || args.pop_front())?;
             match opt.id {
-                Id::Language => {
-                    named_language = Some(opt.value.clone()).filter(|language| language != "none")
-                }
+                Id::Language => named_language = Some(opt.value.clone()).filter(|name| name != "none"),
                 Id::QuietStart | Id::QuietEnd => {
                     quiet = opt.id == Id::QuietStart;
                     continue;
                 }
-                Id::Wp => {
-                    if let Some(plain) = depfile_options(&opt.value) {
-                        plain.into_iter().rev().for_each(|arg| args.push_front(arg));
-                        continue;
-                    }
+                Id::Wp if let Some(plain) = depfile_options(&opt.value) => {
+                    plain.into_iter().rev().for_each(|arg| args.push_front(arg));
+                    continue;
                 }
                 _ => {}
             }
@@ -54,11 +49,7 @@ impl CommandLine {
     /// Parses options that the user did not write. They are never reported as unused.
     pub fn implicit(args: impl IntoIterator<Item = OsString>) -> Result<Self> {
         let mut line = Self::parse(args)?;
-        for item in &mut line.items {
-            if let Item::Opt(opt) = item {
-                opt.quiet = true;
-            }
-        }
+        line.options_mut().for_each(|opt| opt.quiet = true);
         Ok(line)
     }
 
@@ -80,11 +71,7 @@ fn parse_option(arg: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> Re
         cxx_only: false,
     };
     let Some(spelling) = lookup::find(&arg) else {
-        ensure!(
-            !opt.is(Trait::LacksGpu),
-            "{0} takes its GPU after '='\n  help: write {0}=gfx906",
-            arg.display()
-        );
+        ensure!(!opt.is(Trait::LacksGpu), "{0} takes its GPU after '='\n  help: write {0}=gfx906", opt.name);
         return Ok(opt);
     };
     (opt.id, opt.name, opt.route, opt.effect) =
@@ -106,27 +93,20 @@ fn parse_option(arg: OsString, next: &mut dyn FnMut() -> Option<OsString>) -> Re
 /// Reads the option behind `-Xarch_SIDE`. Its values come each behind the same `-Xarch_SIDE`.
 fn for_one_side(outer: Opt, args: &mut VecDeque<OsString>) -> Result<Opt> {
     let (prefix, inner) = (&outer.args[0], &outer.value);
-    let shown = format!("{} {}", prefix.display(), inner.display());
+    let (wrapper, shown) = (prefix.display(), format!("{} {}", prefix.display(), inner.display()));
     let mut next = || {
-        if args.front() != Some(prefix) {
-            return None;
-        }
-        args.pop_front();
+        args.pop_front_if(|arg| arg == prefix)?;
         args.pop_front()
     };
     let Ok(opt) = parse_option(inner.clone(), &mut next) else {
-        bail!("'{shown}' lacks a value\n  help: write '{shown} {} VALUE'", prefix.display());
+        bail!("'{shown}' lacks a value\n  help: write '{shown} {wrapper} VALUE'");
     };
     let is_for_a_compile = match opt.route {
         Route::Clang | Route::Host | Route::Device | Route::Link | Route::Whole(_) => inner.starts_with("-"),
         Route::Own => opt.is(Trait::Machine),
         Route::Driver => opt.id == Id::XoffloadLinker || opt.effect == Effect::Messages,
     };
-    ensure!(
-        is_for_a_compile,
-        "'{shown}' cannot be given to one side alone\n  help: remove '{}'",
-        prefix.display()
-    );
+    ensure!(is_for_a_compile, "'{shown}' cannot be given to one side alone\n  help: remove '{wrapper}'");
     let scope = match &*prefix.strip_prefix(Id::Xarch.name()).unwrap_or_default().to_string_lossy() {
         "host" => Scope::Host,
         "device" => Scope::Device,
@@ -137,12 +117,9 @@ fn for_one_side(outer: Opt, args: &mut VecDeque<OsString>) -> Result<Opt> {
 
 /// `-Wp,-MD,FILE` is the old way to write `-MD -MF FILE`.
 fn depfile_options(value: &OsStr) -> Option<Vec<OsString>> {
-    match value.split(",").collect::<Vec<_>>()[..] {
-        [kind, file] if kind == Id::WriteDependencies.name() || kind == Id::WriteUserDependencies.name() => {
-            Some(vec![kind.into(), concat_os!("-MF", file)])
-        }
-        _ => None,
-    }
+    let [kind, file] = value.split(",").collect::<Vec<_>>()[..] else { return None };
+    let is_depfile = kind == Id::WriteDependencies.name() || kind == Id::WriteUserDependencies.name();
+    is_depfile.then(|| vec![kind.into(), concat_os!("-MF", file)])
 }
 
 #[cfg(test)]

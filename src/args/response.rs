@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -20,8 +20,8 @@ const MAX_BYTES: u64 = 256 << 20;
 
 #[derive(Default)]
 struct Expansion {
-    is_config: bool,
-    config_folders: Vec<PathBuf>,
+    /// Clang's folders of configuration files, if such a file is being read.
+    config_folders: Option<Vec<PathBuf>>,
     open: Vec<PathBuf>,
     files_read: usize,
     bytes_read: u64,
@@ -39,8 +39,8 @@ pub fn expand(words: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>
 /// A configuration file also has comments, and names other files from its own folder; but a
 /// `--config=` with a bare name is looked for in `folders`.
 pub fn read_config(path: &Path, folders: &[OsString]) -> Result<Vec<OsString>> {
-    let config_folders = folders.iter().map(PathBuf::from).collect();
-    let mut expansion = Expansion { is_config: true, config_folders, ..Expansion::default() };
+    let config_folders = Some(folders.iter().map(PathBuf::from).collect());
+    let mut expansion = Expansion { config_folders, ..Expansion::default() };
     expansion.add_file(path)?;
     Ok(expansion.words)
 }
@@ -53,7 +53,7 @@ impl Expansion {
         };
         for word in words {
             match word.strip_prefix("@").map(Path::new) {
-                Some(path) if self.is_config || !is_missing(path) => self.add_file(path)?,
+                Some(path) if self.config_folders.is_some() || !is_missing(path) => self.add_file(path)?,
                 _ => self.words.push(word),
             }
         }
@@ -61,24 +61,21 @@ impl Expansion {
     }
 
     fn add_file(&mut self, path: &Path) -> Result<()> {
-        let kind = if self.is_config { "configuration file" } else { "response file" };
+        let kind = if self.config_folders.is_some() { "configuration file" } else { "response file" };
+        let name = format!("{kind} '{}'", path.display());
         let identity = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        ensure!(
-            !self.open.contains(&identity),
-            "{kind} '{}' includes itself\n  help: remove the '@' argument that leads back to it",
-            path.display()
-        );
-        let text = self.read(path).with_context(|| format!("cannot read {kind} '{}'", path.display()))?;
-        let words = if self.is_config {
-            config_words(&text, path, &self.config_folders)?
-        } else {
-            quoting::split(&text)
+        if self.open.contains(&identity) {
+            bail!("{name} includes itself\n  help: remove the '@' argument that leads back to it");
+        }
+        let text = self.read(path).with_context(|| format!("cannot read {name}"))?;
+        let words = match &self.config_folders {
+            Some(folders) => config_words(&text, path, folders)?,
+            None => quoting::split(&text),
         };
         self.words_read += words.len();
         ensure!(
             self.words_read <= MAX_WORDS,
-            "{kind} '{}' takes this line past the limit of {MAX_WORDS} words\n  help: is it the file that you meant?",
-            path.display()
+            "{name} takes this line past the limit of {MAX_WORDS} words\n  help: is it the file that you meant?"
         );
         drop(text);
         self.open.push(identity);
@@ -94,11 +91,8 @@ impl Expansion {
         let (mut file, mut text) = (file.take(room + 1), Vec::new());
         if size <= room {
             // Like clang, this decodes UTF-16 that has a byte-order mark, and takes any other bytes as they are.
-            DecodeReaderBytesBuilder::new()
-                .utf8_passthru(true)
-                .strip_bom(true)
-                .build(&mut file)
-                .read_to_end(&mut text)?;
+            let mut decoder = DecodeReaderBytesBuilder::new();
+            decoder.utf8_passthru(true).strip_bom(true).build(&mut file).read_to_end(&mut text)?;
         }
         self.files_read += 1;
         self.bytes_read += size.max(room + 1 - file.limit());

@@ -339,35 +339,25 @@ pub enum Values {
     NoFile,
 }
 
-pub struct OpenRow {
-    pub tools: &'static [Tool],
-    pub values: Values,
-    pub effect: Effect,
-    pub patterns: &'static str,
-}
-
-const fn open(tools: &'static [Tool], values: Values, effect: Effect, patterns: &'static str) -> OpenRow {
-    OpenRow { tools, values, effect, patterns }
-}
-
-/// The first row that fits counts. An option that none fits is `Unknown`.
+/// Each row gives the effect of the options of some tools that fit its patterns. The first row that fits
+/// counts. An option that none fits is `Unknown`.
 #[rustfmt::skip]
-pub const OPEN_ROWS: &[OpenRow] = &[
-    open(&[FrontEnd, Preprocessor, Assembler, Llvm, Lld], Values::Any, Plugin,
+pub const OPEN_ROWS: &[(&[Tool], Values, Effect, &str)] = &[
+    (&[FrontEnd, Preprocessor, Assembler, Llvm, Lld], Values::Any, Plugin,
         "-load --load -load=* --load=* -load-pass-plugin* --load-pass-plugin* -fpass-plugin=* \
         -plugin --plugin -plugin=* --plugin=*"),
 
-    open(&[ClangDriver, FrontEnd, Preprocessor, Assembler], Values::NoFile, Text, "-f* -m* *=*"),
-    open(&[FrontEnd, Preprocessor, Assembler], Values::Any, Text, "-D* -U* --noexecstack"),
-    open(&[FrontEnd], Values::Any, Text, "-disable-* -W*"),
+    (&[ClangDriver, FrontEnd, Preprocessor, Assembler], Values::NoFile, Text, "-f* -m* *=*"),
+    (&[FrontEnd, Preprocessor, Assembler], Values::Any, Text, "-D* -U* --noexecstack"),
+    (&[FrontEnd], Values::Any, Text, "-disable-* -W*"),
 
     // LLVM has options that print or save something, with no value to show it.
-    open(&[Llvm], Values::NoFile, Text, "* !*dump* !*dot-* !*view-* !*stats* !*time-*"),
+    (&[Llvm], Values::NoFile, Text, "* !*dump* !*dot-* !*view-* !*stats* !*time-*"),
 
-    open(&[Lld], Values::Any, Plugin, "--plugin-opt=-load* --plugin-opt=--load*"),
-    open(&[Lld], Values::Any, Inner(Llvm), "-plugin-opt=-*"),
-    open(&[Lld], Values::NoFile, Text, "--lto-* !*emit*"),
-    open(&[Lld], Values::Any, Text,
+    (&[Lld], Values::Any, Plugin, "--plugin-opt=-load* --plugin-opt=--load*"),
+    (&[Lld], Values::Any, Inner(Llvm), "-plugin-opt=-*"),
+    (&[Lld], Values::NoFile, Text, "--lto-* !*emit*"),
+    (&[Lld], Values::Any, Text,
         "--build-id --build-id=md5 --build-id=sha1 --build-id=fast --build-id=none --gc-sections \
         --no-gc-sections -s -S --strip-all --strip-debug --whole-archive --no-whole-archive --fatal-warnings"),
 ];
@@ -400,6 +390,9 @@ traits! {
     /// It decides which GCC clang takes its C++ library from.
     ChoosesGcc "--gcc-* --sysroot=* --target=*",
     DropsStandardHeaders "-nostd*inc*",
+    /// It only tells clang what to call the checkout's folders.
+    NamesOwnFolder "-fdebug-prefix-map=* -ffile-prefix-map=* -fmacro-prefix-map=* -fcoverage-prefix-map=* \
+        -fdebug-compilation-dir -fdebug-compilation-dir=* -ffile-compilation-dir=* -fcoverage-compilation-dir=*",
     /// It needs its GPU after `=`, though it looks as if the GPU could follow.
     LacksGpu "--offload-arch --cuda-gpu-arch",
     /// Its value is for the linker of AMD's GPUs.
@@ -416,6 +409,8 @@ traits! {
 
     // Options of the driver or of the front end.
     EmbedsBitcode "-fembed-bitcode*",
+    MapsPaths "-f*-prefix-map=* --*-prefix-map=*",
+    MakesRelocatableCode "-fgpu-rdc",
     Sanitizes "-fsanitize*",
     Profiles "-f*profile-*",
     WarnsOfUnusedMacros "*unused-macros* -Weverything",

@@ -110,7 +110,7 @@ impl CompileInvocation<'_> {
     fn key_words(&self) -> Option<Vec<OsString>> {
         let mut words = self.portable_words(&self.compile.flags)?;
         words.extend((!self.lists_system_headers()).then(|| "-MMD".into()));
-        if self.compile.lacks_unit_id() {
+        if self.policy.lacks_unit_id {
             let source = fs::metadata(&self.policy.source).ok()?;
             words.push(format!("\0{} {}", source.dev(), source.ino()).into());
         }

@@ -3,17 +3,17 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 use super::{fuzz, write_input};
 use crate::args::{self, CommandLine, GpuQueries, Invocation, hipcc, response};
 use crate::formats::text::{depfile, quoting};
 use crate::gpu::TargetId;
 use crate::inputs::LinkInputs;
-use crate::plan::{self, Request, Tools};
+use crate::plan::{self, Request};
 use crate::sys::env::Env;
 use crate::text::{command_line, concat_os, os};
-use crate::toolchain::{Facts, HipVersion, LldDialect, NewDriver};
+use crate::toolchain::{Facts, HipVersion, LldDialect, NewDriver, Tools};
 
 fn samples(texts: &[&str]) -> Vec<Vec<u8>> {
     texts.iter().map(|text| text.as_bytes().to_vec()).collect()
@@ -26,11 +26,11 @@ fn tokens(list: &str) -> Vec<&[u8]> {
 struct AnyToolchain;
 
 impl GpuQueries for AnyToolchain {
-    fn native(&self) -> Result<Vec<String>> {
+    fn native_gpus(&self, _: Option<&Path>) -> Result<Vec<String>> {
         Ok(vec!["gfx90a".into()])
     }
 
-    fn known_to_clang(&self) -> Result<Vec<String>> {
+    fn known_gpus(&self) -> Result<Vec<String>> {
         Ok(["gfx803", "gfx906", "gfx90a", "gfx1030"].map(String::from).to_vec())
     }
 }
@@ -181,7 +181,7 @@ fn printed_device_links() {
     let printed = [b"clang version 19\n", &command_line(line.split(' '))[..], b"\n"].concat();
     fuzz(vec![printed], &tokens("\"-o\"|\"-flavor\"|\"--whole-archive\"|\"d.o\"|\"|\\|\n"), |text| {
         let command = quoting::printed_commands(text).pop().context("no command")?;
-        let dialect = LldDialect::learn(command, "gfx906").map_err(|reason| anyhow!(reason))?;
+        let dialect = LldDialect::learn(command, "gfx906")?;
         Ok(dialect.extra.len().to_string())
     });
 }

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use object::archive;
 use object::read::archive::ArchiveFile;
 
 use crate::formats::FormatError;
@@ -20,13 +21,9 @@ pub struct Member<'a> {
 /// Errors name the file and the member.
 pub fn each(path: &Path, mut visit: impl FnMut(&Member) -> Result<()>) -> Result<()> {
     let file = Input::open(path)?;
-    let is_archive =
-        [&object::archive::MAGIC, &object::archive::THIN_MAGIC].iter().any(|m| file.starts_with(*m));
-    let result = if is_archive {
-        each_member(path, &file, visit)
-    } else {
-        visit(&Member { member: None, data: &file, file: &file })
-    };
+    let is_archive = file.starts_with(&archive::MAGIC) || file.starts_with(&archive::THIN_MAGIC);
+    let whole = Member { member: None, data: &file, file: &file };
+    let result = if is_archive { each_member(path, &file, visit) } else { visit(&whole) };
     result.with_context(|| path.display().to_string())
 }
 

@@ -18,17 +18,12 @@ use crate::formats::offload::{code_object, rdc_object};
 use crate::formats::symbols;
 use crate::gpu::TargetId;
 
-/// A file that the host's linker reads.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A file that the host's linker reads, with the kinds of code that it holds.
+#[derive(Debug, Clone, Default)]
 pub struct LinkFile {
     pub path: PathBuf,
     /// It is linked under `--whole-archive`.
     pub whole: bool,
-}
-
-/// The kinds of code that a [`LinkFile`] holds.
-#[derive(Debug, Clone, Default)]
-pub struct Contents {
     /// The item of the line that first names it.
     pub item: usize,
     pub is_archive: bool,
@@ -47,7 +42,7 @@ pub struct Contents {
 #[derive(Debug, Clone, Default)]
 pub struct LinkInputs {
     /// Each file is here once, in the linker's order.
-    pub files: Vec<(LinkFile, Contents)>,
+    pub files: Vec<LinkFile>,
     /// Each item of the line gives these words to the linker.
     pub words: BTreeMap<usize, Vec<LinkerWord>>,
     /// Symbols that the link needs though no object does.
@@ -59,21 +54,21 @@ pub struct LinkInputs {
 impl LinkInputs {
     pub fn find(line: &CommandLine, default_folders: &[PathBuf]) -> Result<Self> {
         let mut found = search::search(line, default_folders)?;
-        for (file, contents) in &mut found.files {
-            members::each(&file.path, |part| {
-                contents.is_archive = part.member.is_some();
+        for file in &mut found.files {
+            members::each(&file.path.clone(), |part| {
+                file.is_archive = part.member.is_some();
                 if code_object::is_code_object(part.data) {
-                    contents.gpu_object = Some(code_object::target(part.data)?);
+                    file.gpu_object = Some(code_object::target(part.data)?);
                 }
                 rdc_object::with_parts(part.data, |parts| {
-                    contents.is_wrapped |= parts.is_wrapped;
+                    file.is_wrapped |= parts.is_wrapped;
                     found.fat_binary_bytes += parts.fat_binary_bytes;
-                    contents.has_other_offloading |= parts.has_other_offloading;
-                    contents.is_packaged |= parts.is_packaged;
-                    if !parts.devices.is_empty() && !parts.is_packaged && !contents.is_bundled {
-                        contents.is_bundled = !select::is_linked_already(&symbols::global(parts.host)?);
+                    file.has_other_offloading |= parts.has_other_offloading;
+                    file.is_packaged |= parts.is_packaged;
+                    if !parts.devices.is_empty() && !parts.is_packaged && !file.is_bundled {
+                        file.is_bundled = !select::is_linked_already(&symbols::global(parts.host)?);
                     }
-                    contents.has_device_code = contents.is_packaged || contents.is_bundled;
+                    file.has_device_code = file.is_packaged || file.is_bundled;
                     Ok(())
                 })?
             })?;
@@ -92,21 +87,26 @@ impl LinkInputs {
         let takes_script = linker.is_none_or(|name| {
             name.ends_with("ld") && !name.ends_with("old") || name.ends_with("bfd") || name.contains("lld")
         });
-        let is_script = |word: &OsString| Trait::LinkerScript.matches(word);
-        let has_script = options.has(Id::LinkerScript)
-            || self.words.values().flatten().filter_map(LinkerWord::text).any(is_script);
+        let has_script =
+            options.has(Id::LinkerScript) || self.texts().any(|word| Trait::LinkerScript.matches(word));
         self.is_huge() && takes_script && !has_script
     }
 
-    pub fn first_with(&self, test: impl Fn(&Contents) -> bool) -> Option<&Path> {
-        self.files.iter().find(|(_, contents)| test(contents)).map(|(file, _)| &*file.path)
+    /// Lists the linker's words that name no file.
+    pub fn texts(&self) -> impl Iterator<Item = &OsString> {
+        let words = self.words.values().flatten();
+        words.filter_map(|word| if let LinkerWord::Text(text) = word { Some(text) } else { None })
     }
 
-    pub fn has_device_code(&self) -> bool {
-        self.files.iter().any(|(_, contents)| contents.has_device_code)
+    pub fn first_with(&self, test: impl Fn(&LinkFile) -> bool) -> Option<&Path> {
+        self.files.iter().find(|file| test(file)).map(|file| &*file.path)
+    }
+
+    pub fn has(&self, test: impl Fn(&LinkFile) -> bool) -> bool {
+        self.files.iter().any(test)
     }
 
     pub fn select(&self) -> Result<Selection> {
-        Selection::of(&self.files.iter().map(|(file, _)| file.clone()).collect::<Vec<_>>(), &[], &self.roots)
+        Selection::of(&self.files, &[], &self.roots)
     }
 }

@@ -11,15 +11,15 @@ use anyhow::Result;
 use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 
-use super::{Contents, LinkFile, LinkInputs};
-use crate::args::{CommandLine, Id, Item, Language, Route, Scope, response};
-use crate::text::{concat_os, os};
+use super::{LinkFile, LinkInputs};
+use crate::args::{BINARY_MAGICS, CommandLine, Id, Item, Route, Scope, response};
+use crate::text::{as_operand, concat_os, os};
 
 /// Linker options whose next word is not an input, though it may name a file.
 const TAKES_A_VALUE: &str = "o output Map T script version-script dynamic-list dependency-file soname h rpath \
     rpath-link R just-symbols plugin plugin-opt mllvm z m dynamic-linker I retain-symbols-file \
     symbol-ordering-file call-graph-ordering-file export-dynamic-symbol-list out-implib f F auxiliary filter \
-    exclude-libs wrap defsym y trace-symbol";
+    exclude-libs wrap defsym y trace-symbol L library-path l library u undefined require-defined e entry";
 const MAX_SCRIPT_SIZE: u64 = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,23 +29,13 @@ pub enum LinkerWord {
     File(usize),
 }
 
-impl LinkerWord {
-    pub fn text(&self) -> Option<&OsString> {
-        if let Self::Text(text) = self { Some(text) } else { None }
-    }
-}
-
-/// A linker option that bears on which files are read.
-enum LinkerOption {
-    Folder(PathBuf),
-    Library(OsString),
-    Path(PathBuf),
-    Root(OsString),
-    Whole(bool),
-    Static(bool),
-    Push,
-    Pop,
-    Nothing,
+/// One of the linker's options with its value, or one of its inputs.
+struct LinkerArg {
+    /// The option's name has no dashes here. An input has none.
+    option: Option<String>,
+    value: OsString,
+    /// Each word comes with its item. These may differ, as in `-Xlinker -rpath -Xlinker DIR`.
+    words: Vec<(usize, OsString)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,34 +54,35 @@ struct LinkerSearch {
 }
 
 pub fn search(line: &CommandLine, default_folders: &[PathBuf]) -> Result<LinkInputs> {
-    let meanings = meanings(&linker_words(line)?);
+    let args = parse(linker_words(line)?);
     let mut search = LinkerSearch::default();
     // Every `-L` counts for every `-l`, wherever it stands.
-    for (_, _, meaning) in &meanings {
-        if let LinkerOption::Folder(folder) = meaning {
-            search.folders.push(folder.clone());
-        }
-    }
+    let folders = args.iter().filter(|arg| matches!(arg.option.as_deref(), Some("L" | "library-path")));
+    search.folders.extend(folders.map(|arg| PathBuf::from(&arg.value)));
     search.folders.extend_from_slice(default_folders);
-    search.mode.only_static = line.options().last_of(&[Id::Static, Id::StaticPie, Id::PartialLink]).is_some();
+    search.mode.only_static = line.options().has_any(&[Id::Static, Id::StaticPie, Id::PartialLink]);
     search.found.roots.push("main".into());
     let mut saved = Vec::new();
-    for (item, words, meaning) in meanings {
-        search.item = item;
+    for LinkerArg { option, value, words } in args {
+        search.item = words[0].0;
         let mut file = None;
-        match meaning {
-            LinkerOption::Library(name) => file = search.library(&name).and_then(|path| search.add(&path)),
-            LinkerOption::Path(path) => file = search.add(&path),
-            LinkerOption::Root(symbol) => search.found.roots.push(symbol),
-            LinkerOption::Whole(on) => search.mode.whole = on,
-            LinkerOption::Static(on) => search.mode.only_static = on,
-            LinkerOption::Push => saved.push(search.mode),
-            LinkerOption::Pop => search.mode = saved.pop().unwrap_or_default(),
-            LinkerOption::Folder(_) | LinkerOption::Nothing => {}
+        match option.as_deref() {
+            None => file = search.add(value.as_ref()),
+            Some("l" | "library") => file = search.library(&value).and_then(|path| search.add(&path)),
+            Some("u" | "undefined" | "require-defined" | "e" | "entry") => search.found.roots.push(value),
+            Some("whole-archive") => search.mode.whole = true,
+            Some("no-whole-archive") => search.mode.whole = false,
+            Some("Bstatic" | "static" | "dn" | "non_shared") => search.mode.only_static = true,
+            Some("Bdynamic" | "dy" | "call_shared") => search.mode.only_static = false,
+            Some("push-state") => saved.push(search.mode),
+            Some("pop-state") => search.mode = saved.pop().unwrap_or_default(),
+            Some(_) => {}
         }
-        let words = file
-            .map_or(words.into_iter().map(LinkerWord::Text).collect(), |file| vec![LinkerWord::File(file)]);
-        search.found.words.entry(item).or_default().extend(words);
+        let mut add = |item: usize, word| search.found.words.entry(item).or_default().push(word);
+        match file {
+            Some(file) => add(search.item, LinkerWord::File(file)),
+            None => words.into_iter().for_each(|(item, word)| add(item, LinkerWord::Text(word))),
+        }
     }
     Ok(search.found)
 }
@@ -101,9 +92,7 @@ fn linker_words(line: &CommandLine) -> Result<Vec<(usize, OsString)>> {
     let mut all = Vec::new();
     for (index, item) in line.items.iter().enumerate() {
         let words = match item {
-            Item::Input(input) if input.language() == Language::Linker => {
-                vec![crate::text::as_operand(&input.path).into()]
-            }
+            Item::Input(input) if !input.is_source() => vec![as_operand(&input.path).into()],
             Item::Opt(opt) if opt.route == Route::Link && opt.scope != Scope::Device => match opt.id {
                 Id::Wl => response::expand(opt.value.split(",").map(OsStr::to_owned))?,
                 Id::Xlinker => response::expand([opt.value.clone()])?,
@@ -119,60 +108,28 @@ fn linker_words(line: &CommandLine) -> Result<Vec<(usize, OsString)>> {
     Ok(all)
 }
 
-fn meanings(words: &[(usize, OsString)]) -> Vec<(usize, Vec<OsString>, LinkerOption)> {
-    let mut meanings = Vec::new();
-    let mut words = words.iter();
-    while let Some((item, word)) = words.next() {
+fn parse(words: Vec<(usize, OsString)>) -> Vec<LinkerArg> {
+    let (mut args, mut rest) = (Vec::new(), words.into_iter());
+    while let Some((item, word)) = rest.next() {
+        let mut words = vec![(item, word.clone())];
         let Some(option) = word.strip_prefix("--").or(word.strip_prefix("-")) else {
-            meanings.push((*item, vec![word.clone()], LinkerOption::Path(word.into())));
+            args.push(LinkerArg { option: None, value: word, words });
             continue;
         };
-        let (name, joined) = match option.split_once("=") {
-            _ if !word.starts_with("--")
-                && option.len() > 1
-                && (option.starts_with("l") || option.starts_with("L")) =>
-            {
-                let (letter, value) = option.as_encoded_bytes().split_at(1);
-                (os(letter), Some(os(value)))
+        let (name, joined) = match (word.as_encoded_bytes(), option.split_once("=")) {
+            ([b'-', letter @ (b'l' | b'L'), value @ ..], _) if !value.is_empty() => {
+                (os(&[*letter]), Some(os(value)))
             }
-            Some((name, value)) => (name.to_owned(), Some(value.to_owned())),
-            None => (option.to_owned(), None),
+            (_, Some((name, value))) => (name.to_owned(), Some(value.to_owned())),
+            (_, None) => (option.to_owned(), None),
         };
-        let mut taken = vec![(*item, word.clone())];
-        let mut value = || {
-            taken.extend(joined.is_none().then(|| words.next().cloned()).flatten());
-            joined.clone().or(taken.get(1).map(|(_, word)| word.clone())).unwrap_or_default()
-        };
-        let meaning = match &*name.to_string_lossy() {
-            "L" | "library-path" => LinkerOption::Folder(value().into()),
-            "l" | "library" => LinkerOption::Library(value()),
-            "u" | "undefined" | "require-defined" | "e" | "entry" => LinkerOption::Root(value()),
-            "whole-archive" => LinkerOption::Whole(true),
-            "no-whole-archive" => LinkerOption::Whole(false),
-            "Bstatic" | "static" | "dn" | "non_shared" => LinkerOption::Static(true),
-            "Bdynamic" | "dy" | "call_shared" => LinkerOption::Static(false),
-            "push-state" => LinkerOption::Push,
-            "pop-state" => LinkerOption::Pop,
-            name => {
-                if TAKES_A_VALUE.split_ascii_whitespace().any(|known| known == name) {
-                    value();
-                }
-                LinkerOption::Nothing
-            }
-        };
-        // A value may come from the next item, as in `-Xlinker -rpath -Xlinker DIR`.
-        let later = taken.pop_if(|(from, _)| from != item);
-        let is_library = matches!(meaning, LinkerOption::Library(_));
-        let mut own: Vec<OsString> = taken.into_iter().map(|(_, word)| word).collect();
-        own.extend(later.clone().filter(|_| is_library).map(|(_, word)| word));
-        meanings.push((*item, own, meaning));
-        meanings.extend(
-            later.map(|(from, word)| {
-                (from, if is_library { vec![] } else { vec![word] }, LinkerOption::Nothing)
-            }),
-        );
+        if joined.is_none() && TAKES_A_VALUE.split_ascii_whitespace().any(|known| known == name) {
+            words.extend(rest.next());
+        }
+        let value = joined.or(words.get(1).map(|(_, word)| word.clone())).unwrap_or_default();
+        args.push(LinkerArg { option: Some(name.to_string_lossy().into()), value, words });
     }
-    meanings
+    args
 }
 
 impl LinkerSearch {
@@ -190,7 +147,7 @@ impl LinkerSearch {
     fn add(&mut self, path: &Path) -> Option<usize> {
         let found = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
         if let Some(&index) = self.known.get(&(found.dev(), found.ino())) {
-            self.found.files[index].0.whole |= self.mode.whole;
+            self.found.files[index].whole |= self.mode.whole;
             return Some(index);
         }
         let mut start = Vec::new();
@@ -198,10 +155,9 @@ impl LinkerSearch {
         file.by_ref().take(4).read_to_end(&mut start).ok()?;
         let index = self.found.files.len();
         self.known.insert((found.dev(), found.ino()), index);
-        let link_file = LinkFile { path: path.to_owned(), whole: self.mode.whole };
-        self.found.files.push((link_file, Contents { item: self.item, ..Contents::default() }));
-        let is_binary =
-            [&b"\x7fELF"[..], b"!<ar", b"!<th", b"BC\xc0\xde", b"__CL", b"CCOB"].contains(&&start[..]);
+        let (whole, item) = (self.mode.whole, self.item);
+        self.found.files.push(LinkFile { path: path.to_owned(), whole, item, ..LinkFile::default() });
+        let is_binary = BINARY_MAGICS.iter().any(|magic| magic[..4] == start);
         if !is_binary && file.take(MAX_SCRIPT_SIZE).read_to_end(&mut start).is_ok() {
             self.add_from_script(path, &start);
         }

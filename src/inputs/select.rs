@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::{LinkFile, members};
 use crate::formats::offload::fatbin_object::{FAT_BINARY_SYMBOL, HANDLE_SYMBOL};
@@ -24,7 +25,8 @@ type SymbolId = u64;
 #[derive(Debug, Default)]
 pub struct LinkObject {
     pub name: String,
-    pub file: usize,
+    /// The item of its file.
+    pub item: usize,
     pub is_member: bool,
     pub gpus: Vec<TargetId>,
     pub used: bool,
@@ -46,10 +48,7 @@ pub fn is_linked_already(host: &[Symbol]) -> bool {
 }
 
 fn id(on_device: bool, name: &[u8]) -> SymbolId {
-    std::hash::BuildHasher::hash_one(
-        &std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(),
-        (on_device, name),
-    )
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((on_device, name))
 }
 
 impl LinkObject {
@@ -96,12 +95,12 @@ impl Selection {
     /// `code` is the device code of sources on the same line, which may need members too.
     pub fn of(files: &[LinkFile], code: &[PathBuf], roots: &[OsString]) -> Result<Self> {
         let mut objects = Vec::new();
-        for (index, file) in files.iter().enumerate() {
+        for file in files {
             members::each(&file.path, |part| {
                 let member = part.member.map(|name| format!("({})", members::printable(name)));
                 let mut object = LinkObject {
                     name: format!("{}{}", file.path.display(), member.unwrap_or_default()),
-                    file: index,
+                    item: file.item,
                     is_member: part.member.is_some(),
                     used: part.member.is_none() || file.whole,
                     ..LinkObject::default()
@@ -131,15 +130,15 @@ impl Selection {
     }
 
     pub fn require(&self, gpu: &TargetId) -> Result<()> {
-        match self.with_device_code().find(|object| object.used && !object.serves(gpu)) {
-            None => Ok(()),
-            Some(object) => bail!(
-                "{} has no device code for {gpu}, only for {}\n  \
-                 help: compile it with --offload-arch={gpu}, or link without that GPU",
+        if let Some(object) = self.with_device_code().find(|object| object.used && !object.serves(gpu)) {
+            let help = format!("compile it with --offload-arch={gpu}, or link without that GPU");
+            bail!(
+                "{} has no device code for {gpu}, only for {}\n  help: {help}",
                 object.name,
                 list(&object.gpus)
-            ),
+            );
         }
+        Ok(())
     }
 
     /// The GPUs that the objects were built for, for a link that names none.
@@ -155,22 +154,14 @@ impl Selection {
             common.retain(|gpu| *gpu != second);
         }
         for gpu in named {
-            let (Some(without), Some(with)) =
-                (lacking(gpu), objects.clone().find(|object| object.serves(gpu)))
-            else {
-                continue;
-            };
-            let problem = format!(
-                "{} has device code for {gpu}, but {} only for {}",
-                with.name,
-                without.name,
-                list(&without.gpus)
+            let serving = objects.clone().find(|object| object.serves(gpu));
+            let (Some(without), Some(with)) = (lacking(gpu), serving) else { continue };
+            let only = format!("{} only for {}", without.name, list(&without.gpus));
+            let problem = format!("{} has device code for {gpu}, but {only}", with.name);
+            ensure!(
+                !common.is_empty(),
+                "{problem}, and no GPU is common to all objects\n  help: give them the same --offload-arch"
             );
-            if common.is_empty() {
-                bail!(
-                    "{problem}, and no GPU is common to all objects\n  help: give them the same --offload-arch"
-                );
-            }
             // A library built for more GPUs than its user is nothing to warn of.
             if !with.is_member && common.iter().all(|kept| kept.processor != gpu.processor) {
                 warnings.push(format!("{problem}; linking without {gpu}"));

@@ -26,10 +26,6 @@ impl From<FileId> for Arg {
 }
 
 impl Arg {
-    pub fn joined(prefix: &str, file: FileId) -> Self {
-        Self::File(prefix.into(), file)
-    }
-
     pub fn with_prefix(self, prefix: &str) -> Self {
         match self {
             Self::Text(text) => Self::Text(concat_os!(prefix, text)),

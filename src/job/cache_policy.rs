@@ -57,6 +57,10 @@ impl Bypass {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CachePolicy {
     pub source: PathBuf,
+    /// Whether it is one side of a HIP source, and not plain C or C++.
+    pub is_hip: bool,
+    /// With no unit id, clang names symbols after the source's inode.
+    pub lacks_unit_id: bool,
     /// Files that options name.
     pub named_files: Vec<PathBuf>,
     pub driver_search: DriverSearch,
@@ -94,5 +98,9 @@ pub struct HeaderSetting {
     pub forced: Vec<OsString>,
     /// Whether clang includes HIP's wrapper unasked.
     pub has_wrapper: bool,
+    /// Whether the compile makes relocatable device code.
+    pub is_relocatable: bool,
+    /// Whether an option changes the paths that the output records.
+    pub maps_paths: bool,
     pub warns_of_unused_macros: bool,
 }

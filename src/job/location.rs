@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use clap_lex::OsStrExt as _;
 
-use crate::args::{Id, Input, Options};
+use crate::args::{Id, Input, Options, Trait};
 use crate::text::{concat_os, relative_to};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Location {
     /// A folder that holds both the source and the current one: the one that is named, or else the nearest.
     pub checkout: PathBuf,
     /// The arguments that name a path in the checkout, each with a form that is the same for every checkout.
-    pub portable_words: Vec<(OsString, OsString)>,
+    pub portable_words: BTreeMap<OsString, OsString>,
     /// Whether clang opens files by the checkout's absolute path.
     pub opens_by_checkout: bool,
     /// Whether the compile gets a unit id that another checkout's would not.
@@ -26,11 +26,9 @@ impl Location {
     pub fn of(current: &Path, base: Option<&Path>, input: &Input, options: &Options) -> Self {
         let base = base.map(Path::to_owned).filter(|base| current.starts_with(base));
         let shared = shared_folder(current, &input.path);
-        let mapped =
-            options.named(Id::FilePrefixMap).filter_map(|opt| Some(Path::new(opt.value.split_once("=")?.0)));
-        let mapped = mapped
-            .filter(|old| old.is_absolute() && old.parent().is_some() && shared.starts_with(old))
-            .last();
+        let maps = options.named(Id::FilePrefixMap).filter_map(|opt| opt.value.split_once("="));
+        let holds_both = |old: &&Path| old.is_absolute() && old.parent().is_some() && shared.starts_with(old);
+        let mapped = maps.map(|(old, _)| Path::new(old)).filter(holds_both).last();
         let checkout = base.or(mapped.map(|old| old.components().collect())).unwrap_or(shared);
         let is_inside = |path: &Path| checkout.parent().is_some() && path.starts_with(&checkout);
         let mut portable_words = BTreeMap::new();
@@ -43,41 +41,29 @@ impl Location {
             add(&input.path.clone().into());
         }
         for opt in options.iter() {
-            let opens = matches!(
-                opt.id,
-                Id::IncludeDir
-                    | Id::QuoteDir
-                    | Id::SystemDir
-                    | Id::AfterDir
-                    | Id::Include
-                    | Id::IncludeMacros
-            );
-            let old =
-                opt.value.split_once("=").filter(|_| opt.is_prefix_map()).map(|(old, _)| Path::new(old));
-            if opens && is_inside(opt.path()) || old.is_some_and(is_inside) {
+            let opens = opt.names_header_path();
+            let map = opt.value.split_once("=").filter(|_| opt.is(Trait::MapsPaths));
+            if opens && is_inside(opt.path()) || map.is_some_and(|(old, _)| is_inside(old.as_ref())) {
                 opens_by_checkout |= opens;
                 opt.args.last().and_then(&mut add);
             }
         }
         Self {
-            current_folder: current.to_owned(),
-            portable_words: portable_words.into_iter().collect(),
+            current_folder: current.into(),
+            checkout,
+            portable_words,
             opens_by_checkout,
             is_in_unit_id: false,
-            checkout,
         }
     }
 
     pub fn portable<'a>(&'a self, arg: &'a OsString) -> &'a OsString {
-        let at = self.portable_words.binary_search_by_key(&arg, |(own, _)| own);
-        at.map_or(arg, |at| &self.portable_words[at].1)
+        self.portable_words.get(arg).unwrap_or(arg)
     }
 }
 
 fn shared_folder(current: &Path, source: &Path) -> PathBuf {
-    let ups = relative_to(&current.join(source), current)
-        .components()
-        .take_while(|step| *step == Component::ParentDir)
-        .count();
+    let relative = relative_to(&current.join(source), current);
+    let ups = relative.components().take_while(|step| *step == Component::ParentDir).count();
     current.ancestors().nth(ups).unwrap_or(Path::new("/")).to_owned()
 }

@@ -7,7 +7,7 @@ pub mod step;
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) use arg::args;
 pub use arg::{Arg, for_front_end};
@@ -85,6 +85,18 @@ pub struct Command {
     pub stdin: Option<FileId>,
 }
 
+impl Command {
+    pub fn new(program: impl Into<PathBuf>, args: Vec<Arg>) -> Self {
+        Self { program: program.into(), args, stdin: None }
+    }
+
+    /// Returns the program and its arguments, with the paths of the plan's files.
+    pub fn words(&self, paths: &[PathBuf]) -> Vec<OsString> {
+        let args = self.args.iter().map(|arg| arg.resolve(paths));
+        std::iter::once(self.program.clone().into()).chain(args).collect()
+    }
+}
+
 /// The list that one compile writes of the files that it read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Depfile {
@@ -117,16 +129,6 @@ pub struct Compile {
 }
 
 impl Compile {
-    /// Whether it is one side of a HIP source, and not plain C or C++.
-    pub fn is_hip(&self) -> bool {
-        self.flags.first().is_some_and(|flag| flag == "--cuda-host-only" || flag == "--cuda-device-only")
-    }
-
-    /// With no unit id, clang names symbols after the source's inode.
-    pub fn lacks_unit_id(&self) -> bool {
-        self.action.contains(&"-fuse-cuid=none".into())
-    }
-
     pub fn command(&self) -> Command {
         let mut args: Vec<Arg> = self.flags.iter().map(Arg::from).collect();
         args.extend(self.colour.then(|| "-fcolor-diagnostics".into()));
@@ -171,6 +173,24 @@ pub struct Job {
 }
 
 impl Job {
+    /// Makes a job that reads every file that it names and does not write.
+    pub fn new(side: Side, source: Option<&Path>, action: Action, outputs: Vec<FileId>) -> Self {
+        let source = source.map(Path::to_owned);
+        let mut job = Self {
+            side,
+            source,
+            action,
+            generates_code: false,
+            rank: 0,
+            runs_after_failure: false,
+            inputs: Vec::new(),
+            outputs,
+        };
+        let args = job.command(Path::new("")).args;
+        job.inputs = args.iter().filter_map(Arg::file).filter(|file| !job.outputs.contains(file)).collect();
+        job
+    }
+
     pub fn kind(&self) -> JobKind {
         match self.action {
             Action::Compile(_) => JobKind::Compile,
@@ -182,17 +202,11 @@ impl Job {
     }
 
     /// Returns the command that runs, or for a step the command that does the same.
-    pub fn command(&self, hipdrv: &std::path::Path) -> Command {
+    pub fn command(&self, hipdrv: &Path) -> Command {
         match &self.action {
             Action::Compile(compile) => compile.command(),
-            Action::DeviceLink(command, _) | Action::HostLink(command) | Action::Tool(command) => {
-                command.clone()
-            }
-            Action::Step { step, .. } => Command {
-                program: hipdrv.to_owned(),
-                args: [args!["bundle"], step.args()].concat(),
-                stdin: None,
-            },
+            Action::DeviceLink(call, _) | Action::HostLink(call) | Action::Tool(call) => call.clone(),
+            Action::Step { step, .. } => Command::new(hipdrv, [args!["bundle"], step.args()].concat()),
         }
     }
 }
@@ -205,15 +219,6 @@ impl fmt::Display for Job {
             JobKind::Tool | JobKind::Step => write!(f, "a {} step", self.side),
         }?;
         self.source.iter().try_for_each(|source| write!(f, " of {}", source.display()))
-    }
-}
-
-impl Command {
-    pub fn words(&self, paths: &[PathBuf]) -> Vec<OsString> {
-        [self.program.clone().into()]
-            .into_iter()
-            .chain(self.args.iter().map(|arg| arg.resolve(paths)))
-            .collect()
     }
 }
 

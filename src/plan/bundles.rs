@@ -14,9 +14,8 @@ impl Planner<'_> {
     fn bundle(&self, output: FileId, sources: Vec<BundleEntry>, may_compress: bool) -> Result<Create> {
         let mut create = Create::new(output.into(), sources);
         if may_compress && self.options.choice(Id::Compress, Id::NoCompress) == Some(true) {
-            let level = self.options.last(Id::CompressionLevel).and_then(|opt| opt.text().parse().ok());
-            create.compress = Some(level);
-            create.compress_version = self.request.tools.compression_version()?;
+            create.compress = Some(self.options.value(Id::CompressionLevel).and_then(|it| it.parse().ok()));
+            create.compress_version = self.tools.compression_version()?;
         }
         Ok(create)
     }
@@ -25,23 +24,21 @@ impl Planner<'_> {
     pub fn bundle_code_objects(
         &mut self,
         source: Option<&Path>,
-        code_objects: &[FileId],
+        code: &[FileId],
         output: FileId,
     ) -> Result<()> {
-        let wrapper = self.new_driver.filter(|_| self.is_wrapped());
-        let host_id =
-            wrapper.map_or(&self.request.facts.fat_binary_host_id, |driver| &driver.fat_binary_host_id);
+        let wrapper = self.wrapper();
+        let host_id = wrapper.map_or(&self.facts.fat_binary_host_id, |driver| &driver.fat_binary_host_id);
         let mut sources = vec![BundleEntry::new(host_id.clone(), "/dev/null")];
-        let mut entries: Vec<_> = self.request.gpus.iter().zip(code_objects).collect();
+        let mut entries: Vec<_> = self.gpus.iter().zip(code).collect();
         if wrapper.is_some() {
             // The linker wrapper's order: falling by triple, then by name.
             entries.sort_by_key(|(gpu, _)| self.device_triple(Some(&gpu.id)));
             entries.reverse();
         }
         for (gpu, file) in entries {
-            let options = self.options_of(Some(gpu));
-            let is_old =
-                options.last(Id::CodeObjectVersion).is_some_and(|opt| opt.value == "2" || opt.value == "3");
+            let version = self.options_of(Some(gpu)).value(Id::CodeObjectVersion);
+            let is_old = matches!(version.as_deref(), Some("2" | "3"));
             let kind = if is_old || wrapper.is_some() { "hip" } else { "hipv4" };
             sources.push(BundleEntry::new(format!("{kind}-amdgcn-amd-amdhsa--{}", gpu.id), *file));
         }
@@ -57,11 +54,10 @@ impl Planner<'_> {
         host: Option<FileId>,
         output: FileId,
     ) -> Result<()> {
-        let facts = self.request.facts;
-        let ids =
-            self.request.gpus.iter().map(|gpu| facts.device_id(self.device_triple(Some(&gpu.id)), &gpu.id));
-        let entries =
-            ids.zip(device.iter().copied()).chain(host.map(|host| (facts.host_id(&facts.triple), host)));
+        let facts = self.facts;
+        let ids = self.gpus.iter().map(|gpu| facts.device_id(self.device_triple(Some(&gpu.id)), &gpu.id));
+        let host_entry = host.map(|host| (facts.host_id(&facts.triple), host));
+        let entries = ids.zip(device.iter().copied()).chain(host_entry);
         let extension = if host.is_some() { self.host_extension() } else { self.device_extension() };
         let comment = match extension {
             "hipi" | "cui" => Some("//"),

@@ -4,54 +4,72 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::Request;
-use crate::args::{Effect, Id, Input, Language, Opt, Options, Tool, Trait};
+use super::planner::Planner;
+use super::unit::TranslationUnit;
+use crate::args::{Effect, Id, Input, Language, Opt, Options, Phase, Tool, Trait};
 use crate::formats::text::directives::identifier;
 use crate::job::{Bypass, CachePolicy, DriverSearch, HeaderSetting, Location};
 use crate::text::os;
 
-/// Says what a compile depends on, or why it is not cached.
-pub fn of_compile(
-    request: &Request,
-    input: &Input,
-    options: &Options,
-    on_device: bool,
-    flags_without_macros: Vec<OsString>,
-) -> Result<CachePolicy, Bypass> {
-    if options.loads_plugin() {
-        return Err(Bypass::Plugin);
+impl Planner<'_> {
+    /// Says what a compile with these options depends on, or why it is not cached.
+    pub fn cache_policy(
+        &self,
+        unit: &TranslationUnit,
+        options: &Options,
+        on_device: bool,
+        flags_without_macros: Vec<OsString>,
+    ) -> Result<CachePolicy, Bypass> {
+        let (input, id_kind) = (unit.input, self.options.value(Id::UseCuid).unwrap_or_default());
+        let reasons = [
+            (self.invocation.phase < Phase::Assembly, Bypass::NoCodeMade),
+            (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
+            (self.options.has(Id::Verbose), Bypass::Verbose),
+            (self.options.has(Id::SerializeDiagnostics), Bypass::SideOutput),
+            (input.is_stdin(), Bypass::StandardInput),
+            (!matches!(input.language(), Language::Hip | Language::CFamily), Bypass::Language),
+            (matches!(input.extension(), "i" | "ii"), Bypass::Language),
+            (id_kind == "random" && !self.options.has(Id::Cuid), Bypass::RandomUnitId),
+            (options.loads_plugin(), Bypass::Plugin),
+        ];
+        if let Some(bypass) = first_that_applies(reasons).or_else(|| options.iter().find_map(bypass_for)) {
+            return Err(bypass);
+        }
+        let files = options.iter().filter(|opt| opt.effect == Effect::File);
+        let headers = match reason_against_header_reuse(input, options) {
+            Some(reason) => Err(reason),
+            None => Ok(header_setting(options, &flags_without_macros, self.invocation.rdc)),
+        };
+        let base = self.request.base_folder.as_deref();
+        let mut location = Location::of(&self.request.current_folder, base, input, options);
+        location.is_in_unit_id = self.holds_checkout(&unit.id);
+        Ok(CachePolicy {
+            source: input.path.clone(),
+            is_hip: input.is_hip(),
+            lacks_unit_id: input.is_hip() && id_kind == "none",
+            named_files: files.map(|opt| opt.path().to_owned()).collect(),
+            driver_search: driver_search(options, on_device),
+            location,
+            uses_own_cpu: options.have(Trait::UsesOwnCpu),
+            follows_from_ir: !options.have(Trait::HidesIr),
+            preprocessed_is_complete: !options.have(Trait::BeyondPreprocessedText),
+            headers,
+            flags_without_macros,
+        })
     }
-    if let Some(bypass) = options.iter().find_map(bypass_for) {
-        return Err(bypass);
-    }
-    let files = options.iter().filter(|opt| opt.effect == Effect::File);
-    let headers = match reason_against_header_reuse(input, options) {
-        Some(reason) => Err(reason),
-        None => Ok(header_setting(options, &flags_without_macros)),
-    };
-    Ok(CachePolicy {
-        source: input.path.clone(),
-        named_files: files.map(|opt| opt.path().to_owned()).collect(),
-        driver_search: driver_search(options, on_device),
-        location: Location::of(&request.current_folder, request.base_folder.as_deref(), input, options),
-        uses_own_cpu: options.have(Trait::UsesOwnCpu),
-        follows_from_ir: !options.have(Trait::HidesIr),
-        preprocessed_is_complete: !options.have(Trait::BeyondPreprocessedText),
-        headers,
-        flags_without_macros,
-    })
+}
+
+pub fn first_that_applies(reasons: impl IntoIterator<Item = (bool, Bypass)>) -> Option<Bypass> {
+    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }
 
 /// Says why an option keeps its compile out of the cache, if it does.
 fn bypass_for(opt: &Opt) -> Option<Bypass> {
+    let first = &opt.args[0];
     match opt.effect {
-        Effect::Inner(_) => {
-            opt.passed_on().into_iter().find_map(|(tool, arg)| bypass(tool.effect_of(arg), arg))
-        }
-        Effect::Unknown if opt.args.len() == 1 => {
-            bypass(Tool::ClangDriver.effect_of(&opt.args[0]), &opt.args[0])
-        }
-        effect => bypass(effect, &opt.args[0]),
+        Effect::Inner(_) => opt.passed_on().iter().find_map(|(tool, arg)| bypass(tool.effect_of(arg), arg)),
+        Effect::Unknown if opt.args.len() == 1 => bypass(Tool::ClangDriver.effect_of(first), first),
+        effect => bypass(effect, first),
     }
 }
 
@@ -100,11 +118,9 @@ fn driver_search(options: &Options, on_device: bool) -> DriverSearch {
     }
 }
 
-fn header_setting(options: &Options, flags_without_macros: &[OsString]) -> HeaderSetting {
-    let is_folder =
-        |opt: &&Opt| matches!(opt.id, Id::IncludeDir | Id::QuoteDir | Id::SystemDir | Id::AfterDir);
-    let folder_args: HashSet<&OsString> =
-        options.iter().filter(is_folder).flat_map(|opt| &opt.args).collect();
+fn header_setting(options: &Options, flags_without_macros: &[OsString], rdc: bool) -> HeaderSetting {
+    let folders = options.filter(|opt| opt.names_header_path() && opt.effect == Effect::Text);
+    let folder_args: HashSet<&OsString> = folders.iter().flat_map(|opt| &opt.args).collect();
     let macros = options.iter().filter(|opt| matches!(opt.id, Id::Define | Id::Undefine));
     let definition = |opt: &Opt| {
         (os(identifier(opt.value.as_encoded_bytes()).0), (opt.id == Id::Define).then(|| opt.value.clone()))
@@ -117,7 +133,9 @@ fn header_setting(options: &Options, flags_without_macros: &[OsString]) -> Heade
         folders: paths(options, Id::IncludeDir),
         system_folders: paths(options, Id::SystemDir),
         forced: forced.map(|opt| opt.value.clone()).collect(),
-        has_wrapper: options.last_of(&[Id::NoGpuInc, Id::NoHipWrapperInc]).is_none(),
+        has_wrapper: !options.has_any(&[Id::NoGpuInc, Id::NoHipWrapperInc]),
+        is_relocatable: rdc || options.have(Trait::MakesRelocatableCode),
+        maps_paths: options.have(Trait::MapsPaths),
         warns_of_unused_macros: options.have(Trait::WarnsOfUnusedMacros),
     }
 }

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 
 use clap_lex::OsStrExt as _;
 
-use super::cache_policy;
 use super::planner::Planner;
 use super::unit::{TranslationUnit, side_of};
 use crate::args::{
@@ -12,8 +11,7 @@ use crate::args::{
     Trait, merge_quiet,
 };
 use crate::formats::text::depfile::JOB_TARGET;
-use crate::job::step::Step;
-use crate::job::{Action, Arg, Bypass, Command, Compile, FileId, Unused, args, for_front_end};
+use crate::job::{Action, Arg, Command, Compile, FileId, Unused, args, for_front_end};
 use crate::text::{as_operand, os_words};
 
 /// What a compile makes.
@@ -42,13 +40,12 @@ impl<'a> Planner<'a> {
         fat_binary: Option<FileId>,
     ) -> Command {
         let options = self.forwarded(unit.input, gpu);
-        let flags = self.flags(unit.input, gpu, &options, |_| true);
+        let flags = self.flags(unit.input, gpu, &options);
         let mut action: Vec<Arg> = unit.id.iter().map(Arg::from).collect();
         if gpu.is_none() && self.invocation.sides == Sides::Both {
             // Before clang 20, the driver gives a host-only compile no id.
-            action.extend(for_front_end(
-                unit.id.iter().filter(|arg| arg.starts_with(Id::Cuid.name())).map(Arg::from).collect(),
-            ));
+            let id = unit.id.iter().filter(|arg| arg.starts_with(Id::Cuid.name()));
+            action.extend(for_front_end(id.map(Arg::from).collect()));
         }
         action.extend(self.product_args(product, &options).into_iter().map(Arg::from));
         let mut outputs: Vec<FileId> = output.into_iter().collect();
@@ -62,9 +59,9 @@ impl<'a> Planner<'a> {
         }
         if let Some(fat_binary) = fat_binary {
             action.extend(for_front_end(if self.invocation.rdc {
-                vec![Arg::joined("-fembed-offload-object=", fat_binary)]
+                vec![Arg::from(fat_binary).with_prefix("-fembed-offload-object=")]
             } else {
-                args![&self.request.facts.include_fat_binary, fat_binary]
+                args![&self.facts.include_fat_binary, fat_binary]
             }));
         }
         let side_outputs = self.side_outputs(unit, gpu, &options, output);
@@ -72,56 +69,25 @@ impl<'a> Planner<'a> {
         outputs.extend(side_outputs.files.into_iter().chain(depfile.map(|depfile| depfile.file)));
         action.extend(source_args(unit.input));
 
-        let stdin = unit.input.is_stdin().then(|| self.stdin());
-        let without_macros =
-            self.flags(unit.input, gpu, &options, |opt| opt.id != Id::Define && opt.id != Id::Undefine);
-        let mut cache_policy = match self.bypass(unit.input) {
-            Some(reason) => Err(reason),
-            None => {
-                cache_policy::of_compile(self.request, unit.input, &options, gpu.is_some(), without_macros)
-            }
-        };
-        if let Ok(cache_policy) = &mut cache_policy {
-            cache_policy.location.is_in_unit_id = self.holds_checkout(&unit.id);
-        }
-        let colour = self.colour(gpu);
-        let compile = Compile {
-            program: self.request.clang.clone(),
-            flags,
-            action,
-            depfile,
-            colour,
-            stdin,
-            cache_policy,
-        };
+        let without_macros = options.filter(|opt| opt.id != Id::Define && opt.id != Id::Undefine);
+        let without_macros = self.flags(unit.input, gpu, &without_macros);
+        let cache_policy = self.cache_policy(unit, &options, gpu.is_some(), without_macros);
+        let (program, colour, stdin) = (self.request.clang.clone(), self.colour(gpu), self.stdin(unit.input));
+        let compile = Compile { program, flags, action, depfile, colour, stdin, cache_policy };
         let command = compile.command();
         self.add(side_of(gpu), unit.path(), Action::Compile(Box::new(compile)), outputs);
         for (from, to) in side_outputs.copies {
-            self.step(unit.path(), Step::Copy { output: to.into(), file: from.into() });
+            self.copy(unit.path(), from, to);
         }
         command
     }
 
-    /// Says why no job of this source is cached, if none is.
-    fn bypass(&self, input: &Input) -> Option<Bypass> {
-        let is_random = self.options.last(Id::UseCuid).is_some_and(|opt| opt.value == "random");
-        let reasons = [
-            (self.invocation.phase < Phase::Assembly, Bypass::NoCodeMade),
-            (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
-            (self.options.has(Id::Verbose), Bypass::Verbose),
-            (self.options.has(Id::SerializeDiagnostics), Bypass::SideOutput),
-            (input.is_stdin(), Bypass::StandardInput),
-            (!matches!(input.language(), Language::Hip | Language::CFamily), Bypass::Language),
-            (matches!(input.extension(), "i" | "ii"), Bypass::Language),
-            (is_random && !self.options.has(Id::Cuid), Bypass::RandomUnitId),
-        ];
-        reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
-    }
-
-    fn stdin(&mut self) -> FileId {
-        let file = self.plan.stdin.unwrap_or_else(|| self.scratch("stdin"));
-        self.plan.stdin = Some(file);
-        file
+    /// Returns the copy of standard input, if that is the source.
+    fn stdin(&mut self, input: &Input) -> Option<FileId> {
+        if input.is_stdin() && self.plan.stdin.is_none() {
+            self.plan.stdin = Some(self.scratch("stdin"));
+        }
+        self.plan.stdin.filter(|_| input.is_stdin())
     }
 
     pub fn options_of(&self, gpu: Option<&Gpu>) -> Options<'a> {
@@ -131,29 +97,19 @@ impl<'a> Planner<'a> {
     /// The user's options that one compile gets.
     pub fn forwarded(&self, input: &Input, gpu: Option<&Gpu>) -> Options<'a> {
         let is_c = input.named_language.as_ref().is_some_and(|language| language == "c");
-        let mut options = self.options_of(gpu);
-        options.0.retain(|opt| match opt.route {
+        self.options_of(gpu).filter(|opt| match opt.route {
             _ if opt.cxx_only && is_c => false,
             // No GPU has gcov's runtime. Older clang knows that; from version 20 its device link fails.
-            _ if gpu.is_some() && matches!(opt.id, Id::Coverage | Id::TestCoverage | Id::ProfileArcs) => {
-                false
-            }
+            _ if matches!(opt.id, Id::Coverage | Id::TestCoverage | Id::ProfileArcs) => gpu.is_none(),
             Route::Clang => true,
             Route::Host => gpu.is_none() || opt.scope != Scope::All,
             Route::Device => gpu.is_some(),
             Route::Link => self.invocation.phase < Phase::Link && !opt.quiet,
             Route::Driver | Route::Own | Route::Whole(_) => opt.id == Id::RocmPath,
-        });
-        options
+        })
     }
 
-    fn flags(
-        &self,
-        input: &Input,
-        gpu: Option<&Gpu>,
-        options: &Options,
-        keep: impl Fn(&Opt) -> bool,
-    ) -> Vec<OsString> {
+    fn flags(&self, input: &Input, gpu: Option<&Gpu>, options: &Options) -> Vec<OsString> {
         let mut flags = match gpu {
             Some(gpu) => os_words(&["--cuda-device-only", &format!("--offload-arch={}", gpu.id)]),
             None => os_words(if input.is_hip() { &["--cuda-host-only"] } else { &[] }),
@@ -162,27 +118,20 @@ impl<'a> Planner<'a> {
         // A HIP call has both toolchains. The GPU's takes the host's CPU and its macros from these,
         // and would warn of the host's sanitizers.
         let stays_wrapped = |opt: &Opt| input.is_hip() && opt.scope == Scope::Host && opt.id == Id::Sanitize;
-        let of_host_cpu =
-            |opt: &&Opt| opt.scope == Scope::Host && opt.is(Trait::Machine) && opt.id != Id::Mllvm;
-        let own = options
-            .iter()
-            .filter(|opt| keep(opt))
-            .map(|opt| if stays_wrapped(opt) { opt.for_clang(opt.written()) } else { opt.unwrapped() });
-        let host = self
-            .host_options
-            .iter()
-            .filter(of_host_cpu)
-            .filter(|opt| gpu.is_some() && opt.route == Route::Clang && opt.args.len() == 1);
-        flags.extend(merge_quiet(own.chain(host.map(|opt| opt.for_clang(opt.written()))).flatten()));
+        let wrapped = |opt: &Opt| opt.for_clang(opt.written());
+        let own = options.iter().map(|opt| if stays_wrapped(opt) { wrapped(opt) } else { opt.unwrapped() });
+        let of_host_cpu = self.host_options.iter().filter(|opt| {
+            let is_plain = opt.route == Route::Clang && opt.args.len() == 1 && opt.id != Id::Mllvm;
+            gpu.is_some() && opt.scope == Scope::Host && opt.is(Trait::Machine) && is_plain
+        });
+        flags.extend(merge_quiet(own.chain(of_host_cpu.map(wrapped)).flatten()));
         flags.extend(self.own_args());
         flags
     }
 
     /// Spells the user's options as every clang call gets them.
-    pub fn user_args<'o>(&self, options: impl Iterator<Item = &'o Opt>) -> Vec<OsString> {
-        let mut args = merge_quiet(options.flat_map(Opt::unwrapped));
-        args.extend(self.own_args());
-        args
+    pub fn user_args(&self, options: &Options) -> Vec<OsString> {
+        [merge_quiet(options.iter().flat_map(Opt::unwrapped)), self.own_args()].concat()
     }
 
     pub fn own_args(&self) -> Vec<OsString> {
@@ -197,8 +146,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn colour(&self, gpu: Option<&Gpu>) -> bool {
-        let choices = [Id::Color, Id::NoColor, Id::AutoColor];
-        match self.options_of(gpu).last_of(&choices) {
+        match self.options_of(gpu).last_of(&[Id::Color, Id::NoColor, Id::AutoColor]) {
             Some(opt) if opt.id != Id::AutoColor => opt.id == Id::Color,
             _ => self.request.stderr_is_terminal,
         }
@@ -209,10 +157,8 @@ impl<'a> Planner<'a> {
         let mut args = match (product, invocation.phase) {
             (Product::Preprocessed, _) => return vec!["-E"],
             (Product::Unoptimized, _) => return vec!["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes"],
-            (Product::ForWrapper, Phase::Assembly | Phase::Object | Phase::Link) => {
-                self.wrapped_product_args(options)
-            }
-            (Product::DeviceObject, _) if self.request.facts.emits_relocatable() => {
+            (Product::ForWrapper, phase) if phase >= Phase::Assembly => self.wrapped_product_args(options),
+            (Product::DeviceObject, _) if self.facts.emits_relocatable() => {
                 vec!["-c", "-fhip-emit-relocatable"]
             }
             (Product::DeviceObject, _) if relaxes_all(options) => {
@@ -238,20 +184,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Compiles IR or assembly with the GPU as clang's own target. `input` names it and its language.
-    pub fn for_gpu_directly(
-        &mut self,
-        unit: &TranslationUnit,
-        gpu: &'a Gpu,
-        input: Vec<Arg>,
-        object: FileId,
-    ) {
-        let mut options = self.forwarded(unit.input, Some(gpu));
-        options.0.retain(|opt| !matches!(opt.id, Id::Target | Id::Arch | Id::Cpu | Id::Tune));
+    pub fn for_gpu_directly(&mut self, unit: &TranslationUnit, gpu: &Gpu, input: Vec<Arg>, object: FileId) {
+        let options = self.forwarded(unit.input, Some(gpu));
+        let options = options.filter(|opt| !matches!(opt.id, Id::Target | Id::Arch | Id::Cpu | Id::Tune));
         let mut args = args!["--target=amdgcn-amd-amdhsa", format!("-mcpu={}", gpu.id), "-Qunused-arguments"];
-        args.extend(self.user_args(options.iter()).into_iter().map(Arg::from));
+        args.extend(self.user_args(&options).into_iter().map(Arg::from));
         args.extend(args!["-c", "-o", object].into_iter().chain(input));
-        let stdin = unit.input.is_stdin().then(|| self.stdin());
-        let command = Command { program: self.request.clang.clone(), args, stdin };
+        let command = Command { stdin: self.stdin(unit.input), ..self.clang(args) };
         self.add(side_of(Some(gpu)), unit.path(), Action::Tool(command), vec![object]);
     }
 }

@@ -12,33 +12,23 @@ use super::planner::{LinkParts, Planner};
 use super::unit::TranslationUnit;
 use crate::args::{Gpu, Id, Input, Language, Phase, Sides};
 use crate::formats::text::depfile;
-use crate::job::step::{self, Step};
+use crate::job::step::{JoinDepfiles, Step};
 use crate::job::{Arg, Depfile, FileId};
 use crate::text::{as_operand, concat_os, os};
 
-/// A depfile to write, and the jobs' own that go into it.
-struct Union {
-    output: FileId,
-    target: OsString,
-    sources: Vec<PathBuf>,
-    parts: Vec<FileId>,
-}
-
 #[derive(Default)]
 pub struct Depfiles {
-    /// Each depfile that the user gets, with its name.
-    named: Vec<(PathBuf, Union)>,
+    /// Each depfile that the user gets has its name here, and the step that joins the jobs' own into it.
+    named: Vec<(PathBuf, JoinDepfiles)>,
     /// The depfile of the compile that was planned last.
     newest: Option<FileId>,
 }
 
 impl<'a> Planner<'a> {
     pub fn lists_system_headers(&self) -> bool {
-        let kinds = self
-            .options
-            .last_of(&[Id::Dependencies, Id::UserDependencies])
-            .or(self.options.last_of(&[Id::WriteDependencies, Id::WriteUserDependencies]));
-        kinds.is_none_or(|opt| opt.id == Id::Dependencies || opt.id == Id::WriteDependencies)
+        let listed = self.options.last_of(&[Id::Dependencies, Id::UserDependencies]);
+        let kind = listed.or(self.options.last_of(&[Id::WriteDependencies, Id::WriteUserDependencies]));
+        kind.is_none_or(|opt| opt.id == Id::Dependencies || opt.id == Id::WriteDependencies)
     }
 
     /// The depfile of one job, if the line asks for dependencies.
@@ -46,7 +36,7 @@ impl<'a> Planner<'a> {
         let input = unit.input;
         let only_lists = self.invocation.phase == Phase::Dependencies;
         let is_asked =
-            only_lists || self.options.last_of(&[Id::WriteDependencies, Id::WriteUserDependencies]).is_some();
+            only_lists || self.options.has_any(&[Id::WriteDependencies, Id::WriteUserDependencies]);
         let is_preprocessed = match input.language() {
             Language::Hip => true,
             Language::CFamily => !matches!(input.extension(), "i" | "ii"),
@@ -68,20 +58,15 @@ impl<'a> Planner<'a> {
     /// leaves the output empty.
     pub fn list_dependencies(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let (input, sides) = (unit.input, self.invocation.sides);
-        let gpus = self.request.gpus.iter().filter(|_| input.is_hip() && sides != Sides::Host).map(Some);
+        let gpus = self.gpus.iter().filter(|_| input.is_hip() && sides != Sides::Host).map(Some);
         let mut parts = Vec::new();
         for gpu in gpus.chain((sides != Sides::Device || !input.is_hip()).then_some(None)) {
             self.compile(unit, gpu, Product::AsAsked, None, None);
-            parts.splice(..0, self.depfiles.newest);
+            parts.splice(..0, self.depfiles.newest.map(Arg::from));
         }
         parts.retain(|_| !self.options.has(Id::DepfileName));
         let output = self.output("-")?;
-        self.write_union(&Union {
-            output,
-            target: self.target(input),
-            sources: vec![input.path.clone()],
-            parts,
-        });
+        self.step(None, Step::Depfile(JoinDepfiles { parts, ..self.union(output, input) }));
         Ok(LinkParts::default())
     }
 
@@ -109,37 +94,34 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Starts the step that writes `output`, with no parts yet.
+    fn union(&self, output: FileId, input: &Input) -> JoinDepfiles {
+        let phony = self.options.has(Id::PhonyTargets);
+        JoinDepfiles {
+            output: output.into(),
+            target: self.target(input),
+            phony,
+            spaced: phony && self.facts.major < 16,
+            source: Vec::from_iter(phony.then(|| as_operand(&input.path).into())),
+            parts: Vec::new(),
+        }
+    }
+
     fn add_to_named(&mut self, path: &Path, input: &Input, part: FileId) {
         let at = self.depfiles.named.iter().position(|(known, _)| known == path).unwrap_or_else(|| {
-            let union = Union {
-                output: self.side_output(path),
-                target: self.target(input),
-                sources: vec![],
-                parts: vec![],
-            };
-            self.depfiles.named.push((path.to_owned(), union));
+            let output = self.side_output(path);
+            self.depfiles.named.push((path.to_owned(), self.union(output, input)));
             self.depfiles.named.len() - 1
         });
-        let union = &mut self.depfiles.named[at].1;
-        union.sources.extend((!union.sources.contains(&input.path)).then(|| input.path.clone()));
+        let (union, source) = (&mut self.depfiles.named[at].1, as_operand(&input.path).into());
+        union.source.extend((union.phony && !union.source.contains(&source)).then_some(source));
         // The host comes last among a source's jobs, and first in the list, which then starts as clang's.
-        union.parts.insert(0, part);
+        union.parts.insert(0, part.into());
     }
 
     pub fn write_depfiles(&mut self) {
-        std::mem::take(&mut self.depfiles.named).iter().for_each(|(_, union)| self.write_union(union));
-    }
-
-    fn write_union(&mut self, union: &Union) {
-        let phony = self.options.has(Id::PhonyTargets);
-        let depfile = step::JoinDepfiles {
-            output: union.output.into(),
-            target: union.target.clone(),
-            phony,
-            spaced: phony && self.request.facts.major < 16,
-            source: union.sources.iter().filter(|_| phony).map(|source| as_operand(source).into()).collect(),
-            parts: union.parts.iter().copied().map(Arg::from).collect(),
-        };
-        self.step(None, Step::Depfile(depfile));
+        for (_, union) in std::mem::take(&mut self.depfiles.named) {
+            self.step(None, Step::Depfile(union));
+        }
     }
 }

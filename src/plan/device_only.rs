@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::compile::{Product, source_args};
 use super::planner::{LinkParts, Planner};
-use super::unit::{TranslationUnit, side_of};
+use super::unit::TranslationUnit;
 use crate::args::{Gpu, Id, Language, Phase, Sides};
 use crate::job::{Arg, FileId, args};
 use crate::text::{as_operand, concat_os};
@@ -26,7 +26,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn device_only(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
-        let (invocation, gpus, stem) = (self.invocation, self.request.gpus, unit.input.stem());
+        let (invocation, gpus) = (self.invocation, self.gpus);
         let is_unfinished = invocation.phase < Phase::Object || invocation.emit_llvm || invocation.rdc;
         let mut device = Vec::new();
         if self.links_across_inputs() && !is_unfinished {
@@ -38,8 +38,8 @@ impl<'a> Planner<'a> {
             self.bundle_unfinished(unit, &parts)?;
         } else if is_unfinished || invocation.relocatable {
             for gpu in gpus {
-                let output = self
-                    .output(self.default_name(&self.device_stem(stem, &gpu.id), self.device_extension()))?;
+                let name = self.default_name(&self.gpu_file(unit, gpu, ""), self.device_extension());
+                let output = self.output(name)?;
                 if is_unfinished {
                     self.compile(unit, Some(gpu), Product::AsAsked, Some(output), None);
                 } else {
@@ -57,9 +57,8 @@ impl<'a> Planner<'a> {
     }
 
     fn bundle_unfinished(&mut self, unit: &TranslationUnit, parts: &[FileId]) -> Result<()> {
-        let stem = unit.input.stem();
         if self.new_driver.is_none() {
-            let stem = concat_os!(stem, "-hip-", self.device_triple(None));
+            let stem = concat_os!(unit.input.stem(), "-hip-", self.device_triple(None));
             let output = self.output(self.default_name(&stem, self.device_extension()))?;
             self.bundle_parts(unit, parts, None, output)
         } else if self.invocation.rdc && self.invocation.phase > Phase::Preprocess {
@@ -80,12 +79,11 @@ impl<'a> Planner<'a> {
             unit.input.path.display()
         );
         let mut device = Vec::new();
-        for gpu in self.request.gpus {
-            let stem = self.device_stem(unit.input.stem(), &gpu.id);
-            let object = self.intermediate(concat_os!(stem, ".o"));
-            let links_itself = self.request.facts.major >= 17 || self.options.has(Id::NoGpuLib);
+        for gpu in self.gpus {
+            let object = self.intermediate(self.gpu_file(unit, gpu, ".o"));
+            let links_itself = self.facts.major >= 17 || self.options.has(Id::NoGpuLib);
             let input = if language == Language::Ir && !links_itself {
-                args!["-nogpulib", "-x", "ir", self.with_device_libraries(unit, gpu, stem)?]
+                args!["-nogpulib", "-x", "ir", self.with_device_libraries(unit, gpu)?]
             } else {
                 source_args(unit.input)
             };
@@ -96,41 +94,25 @@ impl<'a> Planner<'a> {
     }
 
     /// Older clang links the device libraries into sources only, not into IR.
-    fn with_device_libraries(
-        &mut self,
-        unit: &TranslationUnit,
-        gpu: &'a Gpu,
-        stem: OsString,
-    ) -> Result<FileId> {
-        let mut options = self.user_args(self.forwarded(unit.input, Some(gpu)).iter());
+    fn with_device_libraries(&mut self, unit: &TranslationUnit, gpu: &Gpu) -> Result<FileId> {
+        let mut options = self.user_args(&self.forwarded(unit.input, Some(gpu)));
         options.push(format!("--offload-arch={}", gpu.id).into());
-        let linked = self.intermediate(concat_os!(stem, ".linked.bc"));
-        let mut args = args![
-            "--only-needed",
-            "--internalize",
-            "--suppress-warnings",
-            "-o",
-            linked,
-            as_operand(&unit.input.path)
-        ];
-        args.extend(self.request.tools.device_libraries(&options)?.into_iter().map(Arg::from));
-        self.llvm_link(gpu, args, linked)?;
+        let linked = self.intermediate(self.gpu_file(unit, gpu, ".linked.bc"));
+        let mut args = args!["--only-needed", "--internalize", "--suppress-warnings"];
+        args.extend(args!["-o", linked, as_operand(&unit.input.path)]);
+        args.extend(self.tools.device_libraries(&options)?.into_iter().map(Arg::from));
+        self.tool(Some(gpu), "llvm-link", args, linked)?;
         Ok(linked)
-    }
-
-    fn llvm_link(&mut self, gpu: &Gpu, args: Vec<Arg>, output: FileId) -> Result<()> {
-        self.tool("llvm-link", args, output)?.side = side_of(Some(gpu));
-        Ok(())
     }
 
     /// The device code of all inputs, linked for each GPU.
     pub fn device_only_link(&mut self) -> Result<()> {
         let first = self.invocation.line.inputs().next().context("no input files")?;
         if self.invocation.emit_llvm {
-            for (position, gpu) in self.request.gpus.iter().enumerate() {
+            for (position, gpu) in self.gpus.iter().enumerate() {
                 let output = self.output(concat_os!(self.device_stem(first.stem(), &gpu.id), ".bc"))?;
-                let inputs = self.device_inputs(position)?;
-                self.llvm_link(gpu, [args!["-o", output], inputs].concat(), output)?;
+                let args = [args!["-o", output], self.device_inputs(position)?].concat();
+                self.tool(Some(gpu), "llvm-link", args, output)?;
             }
             return Ok(());
         }

@@ -5,13 +5,13 @@ use std::ffi::{OsStr, OsString};
 use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
-use super::cache_policy;
+use super::cache_policy::{self, first_that_applies};
 use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
 use super::unit::{TranslationUnit, side_of};
-use crate::args::{Effect, Gpu, Id, Opt, Options, Route, Scope, Tool, Trait};
+use crate::args::{Effect, Gpu, Id, Opt, Options, Route, Tool, Trait};
 use crate::job::{Action, Arg, Bypass, Command, FileId, Place, args};
-use crate::text::concat_os;
+use crate::text::{concat_os, remove_each_once};
 use crate::toolchain::LldDialect;
 
 /// The options whose values lld gets, each with its name there.
@@ -39,16 +39,13 @@ impl<'a> Planner<'a> {
         output: FileId,
     ) -> Result<()> {
         let options = self.options_of(Some(gpu));
-        let wrapper = self.new_driver.filter(|_| self.is_wrapped());
-        let dialect = wrapper.map_or(&self.request.facts.lld, |driver| &driver.lld);
+        let wrapper = self.wrapper();
+        let dialect = wrapper.map_or(&self.facts.lld, |driver| &driver.lld);
         let lto = options.choice(Id::OffloadLto, Id::NoOffloadLto);
         let generates_code = unit.is_none()
             || wrapper.map_or(lto == Some(true), |driver| lto != Some(false) || !driver.defaults_to_lto);
         // The wrapper has one set of options for all GPUs.
-        let mut shared = options.clone();
-        shared.0.retain(|opt| {
-            wrapper.is_none() || !matches!(&opt.scope, Scope::Named(name) if name.starts_with("gfx"))
-        });
+        let shared = options.filter(|opt| wrapper.is_none() || !opt.scope.names_gpu());
 
         let mut args = dialect.head.clone();
         if let Some(opt) = options.last(Id::LtoPartitions) {
@@ -88,48 +85,39 @@ impl<'a> Planner<'a> {
         let linker_args = linker_args(&options);
         args.extend(linker_args.iter().cloned());
 
-        let reasons = [
+        let reads_profile = generates_code && args.iter().any(|arg| Trait::LldReadsProfile.matches(arg));
+        let is_file = |arg: &OsString| Trait::LldInput.matches(arg) || Trait::LldReadsLibrary.matches(arg);
+        let bypass = first_that_applies([
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
             (self.options.has(Id::Verbose), Bypass::Verbose),
             (added.iter().any(|arg| Tool::Lld.effect_of(arg) == Effect::Plugin), Bypass::Plugin),
             (writes_reports, Bypass::SideOutput),
-            (
-                generates_code && args.iter().any(|arg| Trait::LldReadsProfile.matches(arg)),
-                Bypass::HiddenInput,
-            ),
-            (
-                added.iter().any(|arg| Trait::LldInput.matches(arg) || Trait::LldReadsLibrary.matches(arg)),
-                Bypass::HiddenInput,
-            ),
+            (reads_profile || added.iter().any(is_file), Bypass::HiddenInput),
             (inputs.iter().any(|input| matches!(input, Arg::Text(_))), Bypass::Language),
-        ];
-        let bypass = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
+        ]);
         let bypass = bypass.or_else(|| cache_policy::of_device_link(&llvm_options, &linker_args));
-        let mut args: Vec<Arg> =
-            args.into_iter().map(Arg::from).chain(args!["-o", output]).chain(inputs).collect();
+        let mut args: Vec<Arg> = args.into_iter().map(Arg::from).collect();
+        args.extend(args!["-o", output].into_iter().chain(inputs));
         args.extend(whole_archive.then(|| "--no-whole-archive".into()));
-        let command = Command { program: self.request.tools.tool("ld.lld")?, args, stdin: None };
+        let command = Command { program: self.tools.tool("ld.lld")?, args, stdin: None };
         let (side, source) = (side_of(Some(gpu)), unit.and_then(TranslationUnit::path));
+        let link = |command| Action::DeviceLink(command, bypass.clone());
         if wrapper.is_some()
             && generates_code
-            && self.request.facts.major >= 24
+            && self.facts.major >= 24
             && let Place::Kept(image) = &self.plan.files[output.0]
         {
             // Lld stops at the assembly, and names it after its output.
             let (image, mut command) = (image.clone(), command.clone());
             let assembly = self.file(Place::Kept(concat_os!(image, ".lto.s").into()));
             command.args.retain(|arg| *arg != SAVE_TEMPS.into());
-            command
-                .args
-                .iter_mut()
-                .filter(|arg| arg.file() == Some(output))
-                .for_each(|arg| *arg = (&image).into());
+            for arg in command.args.iter_mut().filter(|arg| arg.file() == Some(output)) {
+                *arg = (&image).into();
+            }
             command.args.push("--lto-emit-asm".into());
-            self.add(side.clone(), source, Action::DeviceLink(command, bypass.clone()), vec![assembly])
-                .generates_code = true;
+            self.add(side.clone(), source, link(command), vec![assembly]).generates_code = true;
         }
-        self.add(side, source, Action::DeviceLink(command, bypass), vec![output]).generates_code =
-            generates_code;
+        self.add(side, source, link(command), vec![output]).generates_code = generates_code;
         Ok(())
     }
 
@@ -144,17 +132,16 @@ impl<'a> Planner<'a> {
         let asked: Vec<OsString> =
             options.iter().filter(|opt| may_shape_link(opt)).map(|opt| opt.args[0].clone()).collect();
         // That much is known from first meeting this clang.
-        let answer =
-            (asked != ["-O3"]).then(|| self.request.tools.device_link_words(&asked, self.is_wrapped()));
-        let Some(mut theirs) = answer.flatten() else { return Vec::new() };
+        if asked == ["-O3"] {
+            return Vec::new();
+        }
+        let Some(mut theirs) = self.tools.device_link_words(&asked, self.is_wrapped()) else {
+            return Vec::new();
+        };
         args.retain(|arg| {
             theirs.contains(arg) || !dialect.head.contains(arg) && !dialect.extra.contains(arg)
         });
-        for arg in args.iter() {
-            if let Some(at) = theirs.iter().position(|other| other == arg) {
-                theirs.remove(at);
-            }
-        }
+        remove_each_once(&mut theirs, args);
         theirs.retain(|arg| !Trait::LldWrittenByHipdrv.matches(arg));
         args.extend(theirs.iter().cloned());
         theirs
@@ -171,11 +158,10 @@ impl<'a> Planner<'a> {
         if let Some(format) = optimization_record_format(options) {
             args.push(plugin_opt(concat_os!("opt-remarks-filename=", stem, ".opt.ld.", format)));
             args.push(plugin_opt(format!("opt-remarks-format={format}")));
-            let shows_hotness = options.has(Id::ShowHotness);
-            args.extend(shows_hotness.then(|| plugin_opt("opt-remarks-with-hotness")));
-            let threshold = options.last(Id::HotnessThreshold).map(|opt| &opt.value);
+            args.extend(options.has(Id::ShowHotness).then(|| plugin_opt("opt-remarks-with-hotness")));
+            let threshold = options.last(Id::HotnessThreshold);
             args.extend(
-                threshold.map(|least| plugin_opt(concat_os!("opt-remarks-hotness-threshold=", least))),
+                threshold.map(|opt| plugin_opt(concat_os!("opt-remarks-hotness-threshold=", opt.value))),
             );
         }
         args
@@ -188,16 +174,13 @@ impl<'a> Planner<'a> {
         for opt in options.named(Id::Mllvm) {
             // An argument with no dash is the value of the option before it.
             if loads_plugin && opt.value.starts_with("-") {
-                is_known = self.request.tools.lld_knows(&opt.value)?;
+                is_known = self.tools.lld_knows(&opt.value)?;
             }
             if is_known {
                 kept.push(opt.value.clone());
             } else {
-                self.notes.push(format!(
-                    "{}: '-mllvm {}' is held back from lld, which does not know it",
-                    gpu.id,
-                    opt.text()
-                ));
+                let note = format!("'-mllvm {}' is held back from lld, which does not know it", opt.text());
+                self.notes.push(format!("{}: {note}", gpu.id));
             }
         }
         Ok(kept)
@@ -207,12 +190,10 @@ impl<'a> Planner<'a> {
 /// Whether an option may change clang's device link. Those that differ for each source must not count,
 /// or clang would be asked for each.
 fn may_shape_link(opt: &Opt) -> bool {
-    let is_family = opt.is(Trait::MayShapeDeviceLink);
-    let is_plain =
-        matches!(opt.effect, Effect::Text | Effect::Unknown | Effect::File) && opt.route == Route::Clang;
-    let is_left_out =
-        opt.names_own_folder() || opt.args.len() > 1 || matches!(opt.id, Id::SplitDwarf | Id::RandomSeed);
-    is_family && is_plain && !is_left_out || matches!(opt.id, Id::LtoPartitions)
+    let is_plain = matches!(opt.effect, Effect::Text | Effect::Unknown | Effect::File) && opt.args.len() == 1;
+    let is_left_out = opt.is(Trait::NamesOwnFolder) || matches!(opt.id, Id::SplitDwarf | Id::RandomSeed);
+    opt.is(Trait::MayShapeDeviceLink) && opt.route == Route::Clang && is_plain && !is_left_out
+        || opt.id == Id::LtoPartitions
 }
 
 fn level(options: &Options) -> Option<u32> {
@@ -255,9 +236,7 @@ pub fn features(gpu: &Gpu, options: &Options) -> (Vec<String>, Vec<String>) {
         ("wavefrontsize64", Id::Wave64, Id::NoWave64),
         ("precise-memory", Id::PreciseMemory, Id::NoPreciseMemory),
     ] {
-        if options.choice(on, off) == Some(true) {
-            features.push(signed(name, true));
-        }
+        features.extend(options.in_force(on, off).map(|_| signed(name, true)));
     }
     for opt in options.iter() {
         let (name, on) = match opt.id {

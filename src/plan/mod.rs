@@ -18,28 +18,11 @@ mod unit_id;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+pub use planner::plan;
 
 use crate::args::{Gpu, Invocation};
 use crate::inputs::LinkInputs;
-use crate::job::Plan;
-use crate::sys::disk::entry::Digest;
-use crate::toolchain::{Facts, NewDriver};
-
-/// What the planner may ask of the toolchain. Answers are remembered, so asking starts no process
-/// after the first time.
-pub trait Tools {
-    fn tool(&self, name: &str) -> Result<PathBuf>;
-    fn lld_knows(&self, option: &std::ffi::OsStr) -> Result<bool>;
-    fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Option<Vec<OsString>>;
-    fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>>;
-    fn package_version(&self, driver: &NewDriver) -> Result<u32>;
-    fn runtime_words(&self, options: &[OsString]) -> Result<Vec<OsString>>;
-    /// Hashes a source's content. Only a plain file has a digest.
-    fn source_digest(&self, path: &Path) -> Option<Digest>;
-    fn compression_version(&self) -> Result<u16>;
-    fn device_libraries(&self, options: &[OsString]) -> Result<Vec<OsString>>;
-}
+use crate::toolchain::{Facts, Tools};
 
 pub struct Request<'a> {
     pub invocation: &'a Invocation,
@@ -65,9 +48,4 @@ pub struct Request<'a> {
     pub seed: u64,
     /// The line as the user gave it, for `-MJ`.
     pub args: &'a [OsString],
-}
-
-/// Makes the plan, and the notes on it that `-v` prints.
-pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
-    planner::Planner::new(request).finish()
 }

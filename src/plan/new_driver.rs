@@ -11,30 +11,34 @@ use super::planner::{LinkParts, Planner};
 use super::unit::TranslationUnit;
 use crate::args::{Gpu, Id, Options, Phase, Sides};
 use crate::job::step::{JoinPreprocessed, Package, Step};
-use crate::job::{Action, Arg, Command, FileId, Side, args};
+use crate::job::{Action, Arg, FileId, Side, args};
 use crate::text::concat_os;
+use crate::toolchain::NewDriver;
 
 impl<'a> Planner<'a> {
-    /// Whether clang would leave the device links to its linker wrapper. Device-only lines keep the old ones.
-    pub fn is_wrapped(&self) -> bool {
-        self.new_driver.is_some() && self.invocation.sides != Sides::Device
+    /// Returns the new driver if it would leave the device links to its linker wrapper. Device-only lines
+    /// keep the old ones.
+    pub fn wrapper(&self) -> Option<&'a NewDriver> {
+        self.new_driver.filter(|_| self.invocation.sides != Sides::Device)
     }
 
-    fn defaults_to_lto(&self) -> bool {
+    pub fn is_wrapped(&self) -> bool {
+        self.wrapper().is_some()
+    }
+
+    pub fn defaults_to_lto(&self) -> bool {
         self.new_driver.is_some_and(|driver| driver.defaults_to_lto)
     }
 
     /// Plans both sides of a HIP source.
     pub fn with_new_driver(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
-        let invocation = self.invocation;
-        match invocation.phase {
+        // With LTO by default, `-S` bundles every side's text, even beside `-E`.
+        let bundles_text = self.options.has(Id::Assemble) && self.defaults_to_lto() && !self.invocation.rdc;
+        match self.invocation.phase {
             Phase::Dependencies | Phase::Syntax => self.both_sides_unfinished(unit),
-            // With LTO by default, `-S` bundles every side's text, even beside `-E`.
-            _ if self.options.has(Id::Assemble) && self.defaults_to_lto() && !invocation.rdc => {
-                self.both_sides_unfinished(unit)
-            }
+            _ if bundles_text => self.both_sides_unfinished(unit),
             Phase::Preprocess => self.preprocessed(unit),
-            _ if !invocation.rdc => self.fat_object(unit),
+            _ if !self.invocation.rdc => self.fat_object(unit),
             _ => self.packaged(unit),
         }
     }
@@ -53,7 +57,7 @@ impl<'a> Planner<'a> {
 
     /// Plans `-fgpu-rdc`, where the host's result holds every GPU's unlinked code.
     fn packaged(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
-        let device: Vec<FileId> = self.request.gpus.iter().map(|gpu| self.wrapped_input(unit, gpu)).collect();
+        let device: Vec<FileId> = self.gpus.iter().map(|gpu| self.wrapped_input(unit, gpu)).collect();
         let is_linked_now = self.invocation.phase == Phase::Link;
         if is_linked_now && (self.invocation.save_temps.is_none() || self.request.links_objects) {
             return Ok(LinkParts { host: self.part(unit, None), device });
@@ -76,22 +80,20 @@ impl<'a> Planner<'a> {
         self.compile(unit, None, Product::Unoptimized, Some(bitcode), Some(package));
         let Some(output) = self.host_output(unit)? else { return Ok(None) };
         let options = self.forwarded(unit.input, None);
-        let mut args: Vec<Arg> = self.user_args(options.iter()).into_iter().map(Arg::from).collect();
+        let mut args: Vec<Arg> = self.user_args(&options).into_iter().map(Arg::from).collect();
         args.extend(self.product_args(Product::AsAsked, &options).into_iter().map(Arg::from));
         args.extend(args!["-Qunused-arguments", "-o", output, "-x", "ir", bitcode]);
-        let command = Command { program: self.request.clang.clone(), args, stdin: None };
-        self.add(Side::Host, unit.path(), Action::Tool(command), vec![output]);
+        self.add(Side::Host, unit.path(), Action::Tool(self.clang(args)), vec![output]);
         Ok(Some(output))
     }
 
     pub fn package_name(&self, unit: &TranslationUnit) -> OsString {
-        concat_os!(unit.input.stem(), "-hip-", self.request.facts.triple, ".out")
+        concat_os!(unit.input.stem(), "-hip-", self.facts.triple, ".out")
     }
 
     pub fn wrapped_input(&mut self, unit: &TranslationUnit, gpu: &'a Gpu) -> FileId {
         let extension = if self.defaults_to_lto() { self.host_extension() } else { "bc" };
-        let file =
-            self.intermediate(concat_os!(self.device_stem(unit.input.stem(), &gpu.id), ".", extension));
+        let file = self.intermediate(self.gpu_file(unit, gpu, &format!(".{extension}")));
         self.compile(unit, Some(gpu), Product::ForWrapper, Some(file), None);
         file
     }
@@ -119,7 +121,7 @@ impl<'a> Planner<'a> {
 
     pub fn package(&mut self, unit: &TranslationUnit, code: &[FileId], output: FileId) -> Result<()> {
         let driver = self.new_driver.context("only the new offload driver has packages")?;
-        let gpus = self.request.gpus;
+        let gpus = self.gpus;
         let features_of = |gpu: &Gpu| {
             let (mut of_id, own) = features(gpu, &self.options_of(Some(gpu)));
             of_id.retain(|_| driver.links_with_features);
@@ -128,7 +130,7 @@ impl<'a> Planner<'a> {
         };
         let package = Package {
             output: output.into(),
-            format: self.request.tools.package_version(driver)?,
+            format: self.tools.package_version(driver)?,
             gpu: gpus.iter().map(|gpu| gpu.id.to_string()).collect(),
             triple: gpus.iter().map(|gpu| self.device_triple(Some(&gpu.id)).to_owned()).collect(),
             features: gpus.iter().map(features_of).collect(),
@@ -149,11 +151,11 @@ impl<'a> Planner<'a> {
     }
 
     fn saved_copies(&mut self, stem: &OsStr, code: Vec<FileId>) -> Vec<FileId> {
-        let gpus = self.request.gpus;
+        let gpus = self.gpus;
         let copy = |(gpu, file): (&Gpu, FileId)| {
             let end = format!("-{}-{}.o", self.device_triple(Some(&gpu.id)), gpu.id);
             let copy = self.intermediate(concat_os!(stem, end));
-            self.copy(file, copy);
+            self.copy(None, file, copy);
             copy
         };
         gpus.iter().zip(code).map(copy).collect()

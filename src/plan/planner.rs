@@ -4,16 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use super::Request;
 use super::depfiles::Depfiles;
-use crate::args::{Id, Invocation, Item, Language, Options, Phase, SaveTemps, Sides};
+use super::unit::side_of;
+use crate::args::{Gpu, Id, Invocation, Options, Phase, SaveTemps, Sides};
 use crate::gpu::TargetId;
-use crate::job::step::Step;
+use crate::job::step::{Step, Transform};
 use crate::job::{Action, Arg, Command, FileId, Job, JobKind, Place, Plan, Side, Unused};
 use crate::text::{as_operand, concat_os};
-use crate::toolchain::NewDriver;
+use crate::toolchain::{Facts, NewDriver, Tools};
 
 const DEVICE_TRIPLE: &str = "amdgcn-amd-amdhsa";
 
@@ -28,6 +29,9 @@ pub struct LinkParts {
 pub struct Planner<'a> {
     pub request: &'a Request<'a>,
     pub invocation: &'a Invocation,
+    pub facts: &'a Facts,
+    pub tools: &'a dyn Tools,
+    pub gpus: &'a [Gpu],
     pub options: Options<'a>,
     pub host_options: Options<'a>,
     pub plan: Plan,
@@ -43,41 +47,42 @@ pub struct Planner<'a> {
     has_main_output: bool,
 }
 
-impl<'a> Planner<'a> {
-    pub fn new(request: &'a Request) -> Self {
-        let invocation = request.invocation;
-        Self {
-            request,
-            invocation,
-            options: invocation.line.options(),
-            host_options: invocation.line.host_options(&request.facts.triple),
-            plan: Plan::default(),
-            notes: Vec::new(),
-            compiled: HashMap::new(),
-            depfiles: Depfiles::default(),
-            placeholder: None,
-            new_driver: request.facts.new_driver.as_ref(),
-            triples: HashMap::new(),
-            scratch_names: HashSet::new(),
-            has_main_output: false,
-        }
+/// Makes the plan, and the notes on it that `-v` prints.
+pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
+    let Request { invocation, facts, tools, gpus, .. } = *request;
+    let (options, new_driver) = (invocation.line.options(), facts.new_driver.as_ref());
+    let mut triples = HashMap::new();
+    if new_driver.is_some_and(|driver| driver.has_triple_for_each_gpu) {
+        let names: Vec<String> = gpus.iter().map(|gpu| gpu.id.to_string()).collect();
+        triples.extend(gpus.iter().map(|gpu| gpu.id.clone()).zip(tools.device_triples(&names)?));
     }
+    let planner = Planner {
+        request,
+        invocation,
+        facts,
+        tools,
+        gpus,
+        host_options: options.filter(|opt| opt.is_for_host(&facts.triple)),
+        options,
+        plan: Plan::default(),
+        notes: Vec::new(),
+        compiled: HashMap::new(),
+        depfiles: Depfiles::default(),
+        placeholder: None,
+        new_driver,
+        triples,
+        scratch_names: HashSet::new(),
+        has_main_output: false,
+    };
+    planner.finish()
+}
 
-    pub fn finish(mut self) -> Result<(Plan, Vec<String>)> {
+impl Planner<'_> {
+    fn finish(mut self) -> Result<(Plan, Vec<String>)> {
         self.plan.unused = if self.request.is_plain { Unused::AsPrinted } else { self.unused_options() };
-        if self.new_driver.is_some_and(|driver| driver.has_triple_for_each_gpu) {
-            let ids = || self.request.gpus.iter().map(|gpu| gpu.id.clone());
-            let triples =
-                self.request.tools.device_triples(&ids().map(|id| id.to_string()).collect::<Vec<_>>())?;
-            self.triples = ids().zip(triples).collect();
-        }
-        for (index, item) in self.invocation.line.items.iter().enumerate() {
-            if let Item::Input(input) = item
-                && input.language() != Language::Linker
-            {
-                let compiled = self.source(index, input)?;
-                self.compiled.insert(index, compiled);
-            }
+        for (index, input) in self.invocation.line.numbered_inputs().filter(|(_, input)| input.is_source()) {
+            let compiled = self.source(index, input)?;
+            self.compiled.insert(index, compiled);
         }
         if self.invocation.links_host() {
             self.host_link()?;
@@ -114,12 +119,11 @@ impl<'a> Planner<'a> {
     fn check_outputs(&self) -> Result<()> {
         let mut seen = HashSet::new();
         for place in &self.plan.files {
-            if let Place::Output(path) = place {
-                ensure!(
-                    seen.insert(path),
-                    "two inputs would both be written to '{}'\n  help: compile them in separate calls, each with its own -o",
-                    path.display()
-                );
+            if let Place::Output(path) = place
+                && !seen.insert(path)
+            {
+                let help = "compile them in separate calls, each with its own -o";
+                bail!("two inputs would both be written to '{}'\n  help: {help}", path.display());
             }
         }
         Ok(())
@@ -217,7 +221,6 @@ impl<'a> Planner<'a> {
         self.invocation.links_across_inputs() && !leaves_unlinked
     }
 
-    /// Adds a job that reads every file that it names and does not write.
     pub fn add(
         &mut self,
         side: Side,
@@ -225,21 +228,7 @@ impl<'a> Planner<'a> {
         action: Action,
         outputs: Vec<FileId>,
     ) -> &mut Job {
-        let mut job = Job {
-            side,
-            source: source.map(Path::to_owned),
-            action,
-            generates_code: false,
-            rank: self.plan.jobs.len(),
-            runs_after_failure: false,
-            inputs: Vec::new(),
-            outputs,
-        };
-        let named = job.command(Path::new("")).args.into_iter().filter_map(|arg| match arg {
-            Arg::File(_, file) if !job.outputs.contains(&file) => Some(file),
-            _ => None,
-        });
-        job.inputs = named.collect();
+        let mut job = Job { rank: self.plan.jobs.len(), ..Job::new(side, source, action, outputs) };
         // Clang has no job for a step, whose work is part of the last job that it waits for.
         let writes_input = |other: &&Job| other.outputs.iter().any(|file| job.inputs.contains(file));
         if job.kind() == JobKind::Step
@@ -256,12 +245,17 @@ impl<'a> Planner<'a> {
         self.add(Side::Host, source, Action::Step { step, fallback: None }, outputs)
     }
 
-    pub fn tool(&mut self, name: &str, args: Vec<Arg>, output: FileId) -> Result<&mut Job> {
-        let command = Command { program: self.request.tools.tool(name)?, args, stdin: None };
-        Ok(self.add(Side::Host, None, Action::Tool(command), vec![output]))
+    pub fn clang(&self, args: Vec<Arg>) -> Command {
+        Command::new(&self.request.clang, args)
     }
 
-    pub fn copy(&mut self, from: FileId, to: FileId) {
-        self.step(None, Step::Copy { output: to.into(), file: from.into() });
+    /// Adds a call of one of LLVM's tools, for one GPU or for the host.
+    pub fn tool(&mut self, gpu: Option<&Gpu>, name: &str, args: Vec<Arg>, output: FileId) -> Result<()> {
+        self.add(side_of(gpu), None, Action::Tool(Command::new(self.tools.tool(name)?, args)), vec![output]);
+        Ok(())
+    }
+
+    pub fn copy(&mut self, source: Option<&Path>, from: FileId, to: FileId) {
+        self.step(source, Step::Copy(Transform { output: to.into(), file: from.into() }));
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::planner::Planner;
 use super::unit::TranslationUnit;
-use crate::args::{Gpu, Id, Input, Language, Options, Phase, Route, Trait};
+use crate::args::{Gpu, Id, Input, Language, Opt, Options, Phase, Route, Trait};
 use crate::job::step::{self, Step};
 use crate::job::{Arg, FileId, Place, args, for_front_end};
 use crate::text::{as_operand, concat_os};
@@ -26,7 +26,7 @@ impl Planner<'_> {
         match (self.options.last(Id::DumpDir), self.invocation.phase, output) {
             (Some(prefix), ..) => concat_os!(prefix.value, input.stem()),
             (_, Phase::Object, Some(output)) => output.with_extension("").into(),
-            (_, Phase::Link, _) if self.request.facts.prefixes_side_files => {
+            (_, Phase::Link, _) if self.facts.prefixes_side_files => {
                 concat_os!(output.map_or(OsStr::new("a"), |output| output.as_os_str()), "-", input.stem())
             }
             _ => input.stem().into(),
@@ -69,15 +69,14 @@ impl Planner<'_> {
             found.add(for_front_end(args!["-stack-usage-file", file]), file);
         }
         if let Some(format) = optimization_record_format(options) {
+            let default_stem =
+                if self.invocation.phase == Phase::Link { unit.input.stem() } else { &report_stem };
             let path = match options.last(Id::OptimizationRecordFile) {
                 Some(opt) => self.unshared(named_for_side(opt.path()), unit),
-                None if self.invocation.phase == Phase::Link => {
-                    of_side(unit.input.stem(), &format!(".opt.{format}"))
-                }
-                None => of_side(&report_stem, &format!(".opt.{format}")),
+                None => of_side(default_stem, &format!(".opt.{format}")),
             };
             let file = self.side_output(path);
-            found.add(vec![Arg::joined("-foptimization-record-file=", file)], file);
+            found.add(vec![Arg::from(file).with_prefix("-foptimization-record-file=")], file);
         }
         if let Some(opt) = options.last(Id::TimeTrace) {
             let default = of_side(&report_stem, ".json");
@@ -95,8 +94,7 @@ impl Planner<'_> {
 
     /// Where several sources would write `path`, puts the source's name before it for all but the last.
     fn unshared(&self, path: PathBuf, unit: &TranslationUnit) -> PathBuf {
-        let mut sources = self.invocation.line.inputs().filter(|input| input.language() != Language::Linker);
-        if sources.next_back().is_some_and(|last| std::ptr::eq(last, unit.input)) {
+        if self.invocation.line.sources().next_back().is_some_and(|last| std::ptr::eq(last, unit.input)) {
             return path;
         }
         path.with_file_name(concat_os!(unit.input.stem(), "-", path.file_name().unwrap_or_default()))
@@ -144,9 +142,9 @@ impl Planner<'_> {
         let both = options.has(Id::Coverage);
         let notes = both || options.choice(Id::TestCoverage, Id::NoTestCoverage) == Some(true);
         let counts = both || options.choice(Id::ProfileArcs, Id::NoProfileArcs) == Some(true);
-        let major = self.request.facts.major;
+        let is_joined = self.facts.major >= 17;
         let option = |name: &str, value: Arg| {
-            for_front_end(if major >= 17 {
+            for_front_end(if is_joined {
                 vec![value.with_prefix(&format!("{name}="))]
             } else {
                 args![name, value]
@@ -163,14 +161,11 @@ impl Planner<'_> {
     }
 
     fn time_trace(&mut self, found: &mut SideOutputs, path: PathBuf, output: Option<FileId>) {
-        if self.request.facts.major >= 16 {
+        if self.facts.major >= 16 {
             let file = self.side_output(path);
+            let option = vec![Arg::from(file).with_prefix("-ftime-trace=")];
             // A device-only driver drops the option.
-            let args = [
-                vec![Arg::joined("-ftime-trace=", file)],
-                for_front_end(vec![Arg::joined("-ftime-trace=", file)]),
-            ];
-            found.add(args.concat(), file);
+            found.add([option.clone(), for_front_end(option)].concat(), file);
             return;
         }
         match output.map(|output| &self.plan.files[output.0]) {
@@ -192,16 +187,15 @@ impl Planner<'_> {
         let place = self.destination(opt.path().to_owned(), Place::Output);
         let output = self.file(place).into();
         let (mut file, mut result) = (Vec::new(), Vec::new());
-        for input in self.invocation.line.inputs().filter(|input| input.language() != Language::Linker) {
+        for input in self.invocation.line.sources() {
             let default = || self.default_name(input.stem(), self.host_extension()).into();
             file.push(input.path.clone());
             result.push(self.invocation.output.clone().unwrap_or_else(default));
         }
         let mut line = self.request.args.to_vec();
-        for opt in self.options.iter().filter(|opt| {
-            opt.route == Route::Own || opt.id == Id::CompilationDatabase || opt.id == Id::PrintJobs
-        }) {
-            let written = opt.written();
+        let is_ours =
+            |opt: &&Opt| opt.route == Route::Own || matches!(opt.id, Id::CompilationDatabase | Id::PrintJobs);
+        for written in self.options.iter().filter(is_ours).map(Opt::written) {
             if let Some(at) = line.windows(written.len()).position(|found| *found == written) {
                 line.drain(at..at + written.len());
             }
@@ -227,9 +221,6 @@ pub fn optimization_record_format(options: &Options) -> Option<String> {
     if last.id == Id::NoOptimizationRecord {
         return None;
     }
-    let named = options
-        .last(Id::OptimizationRecord)
-        .map(|opt| opt.text().into_owned())
-        .filter(|format| !format.is_empty());
-    Some(named.unwrap_or("yaml".into()))
+    let named = options.value(Id::OptimizationRecord).filter(|format| !format.is_empty());
+    Some(named.as_deref().unwrap_or("yaml").into())
 }

@@ -32,22 +32,18 @@ impl TranslationUnit<'_> {
 
 impl<'a> Planner<'a> {
     pub fn source(&mut self, index: usize, input: &'a Input) -> Result<LinkParts> {
-        let unit = TranslationUnit {
-            input,
-            id: if input.is_hip() { self.unit_id(index, input) } else { Vec::new() },
-        };
-        let invocation = self.invocation;
-        match invocation.sides {
+        let id = if input.is_hip() { self.unit_id(index, input) } else { Vec::new() };
+        let (unit, invocation) = (TranslationUnit { input, id }, self.invocation);
+        let is_unfinished = invocation.phase < Phase::Object || invocation.emit_llvm;
+        match (invocation.sides, input.is_hip()) {
             _ if invocation.phase == Phase::Dependencies => self.list_dependencies(&unit),
-            Sides::Device if invocation.links_foreign_code && !input.is_hip() => self.foreign_code(&unit),
-            Sides::Device if input.is_hip() => self.device_only(&unit),
-            Sides::Device if invocation.phase == Phase::Link => Ok(LinkParts::default()),
-            Sides::Both if input.is_hip() && self.new_driver.is_some() => self.with_new_driver(&unit),
-            Sides::Both if input.is_hip() && (invocation.phase < Phase::Object || invocation.emit_llvm) => {
-                self.both_sides_unfinished(&unit)
-            }
-            Sides::Both if input.is_hip() && invocation.rdc => self.relocatable(&unit),
-            Sides::Both if input.is_hip() => self.fat_object(&unit),
+            (Sides::Device, true) => self.device_only(&unit),
+            (Sides::Device, false) if invocation.links_foreign_code => self.foreign_code(&unit),
+            (Sides::Device, false) if invocation.phase == Phase::Link => Ok(LinkParts::default()),
+            (Sides::Both, true) if self.new_driver.is_some() => self.with_new_driver(&unit),
+            (Sides::Both, true) if is_unfinished => self.both_sides_unfinished(&unit),
+            (Sides::Both, true) if invocation.rdc => self.relocatable(&unit),
+            (Sides::Both, true) => self.fat_object(&unit),
             _ => {
                 let (output, first) = (self.host_output(&unit)?, self.plan.jobs.len());
                 self.compile(&unit, None, Product::AsAsked, output, None);
@@ -60,16 +56,21 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Names a file of one source for one GPU, as clang does.
+    pub fn gpu_file(&self, unit: &TranslationUnit, gpu: &Gpu, end: &str) -> OsString {
+        concat_os!(self.device_stem(unit.input.stem(), &gpu.id), end)
+    }
+
     pub fn host_stem(&self, unit: &TranslationUnit) -> OsString {
         let stem = unit.input.stem();
-        if unit.input.is_hip() { concat_os!(stem, "-host-", self.request.facts.triple) } else { stem.into() }
+        if unit.input.is_hip() { concat_os!(stem, "-host-", self.facts.triple) } else { stem.into() }
     }
 
     /// The suffix of the file that the line's phase makes of the host's side.
     pub fn host_extension(&self) -> &'static str {
         match (self.invocation.phase, self.invocation.emit_llvm) {
             (Phase::Dependencies, _) => "d",
-            (Phase::Preprocess | Phase::Syntax, _) => self.request.facts.preprocessed_extension(),
+            (Phase::Preprocess | Phase::Syntax, _) => self.facts.preprocessed_extension(),
             (Phase::Assembly, true) => "ll",
             (Phase::Assembly, false) => "s",
             (Phase::Object | Phase::Link, true) => "bc",
@@ -79,9 +80,7 @@ impl<'a> Planner<'a> {
 
     pub fn device_extension(&self) -> &'static str {
         match self.host_extension() {
-            "s" | "o" if self.new_driver.is_some_and(|driver| driver.defaults_to_lto) => {
-                self.host_extension()
-            }
+            same if self.defaults_to_lto() => same,
             "s" if self.invocation.rdc => "ll",
             "o" if self.invocation.rdc => "bc",
             same => same,
@@ -100,9 +99,7 @@ impl<'a> Planner<'a> {
     /// Compiles one side's part of a bundle.
     pub fn part(&mut self, unit: &TranslationUnit, gpu: Option<&'a Gpu>) -> Option<FileId> {
         let name = match gpu {
-            Some(gpu) => {
-                concat_os!(self.device_stem(unit.input.stem(), &gpu.id), ".", self.device_extension())
-            }
+            Some(gpu) => self.gpu_file(unit, gpu, &format!(".{}", self.device_extension())),
             None => concat_os!(self.host_stem(unit), ".", self.host_extension()),
         };
         let file = (self.invocation.phase != Phase::Syntax).then(|| self.intermediate(name));
@@ -112,7 +109,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn device_parts(&mut self, unit: &TranslationUnit) -> Vec<FileId> {
-        self.request.gpus.iter().filter_map(|gpu| self.part(unit, Some(gpu))).collect()
+        self.gpus.iter().filter_map(|gpu| self.part(unit, Some(gpu))).collect()
     }
 
     /// Plans `-E`, `-S`, `-emit-llvm` and `-fsyntax-only`. Every side's text or bitcode goes into one bundle.
@@ -138,28 +135,27 @@ impl<'a> Planner<'a> {
 
     /// Compiles a device object, or under `-foffload-lto` bitcode, for lld.
     pub fn linkable(&mut self, unit: &TranslationUnit, gpu: &'a Gpu) -> FileId {
-        let stem = self.device_stem(unit.input.stem(), &gpu.id);
         if self.is_wrapped() {
             return self.wrapped_input(unit, gpu);
         }
         if self.invocation.line.device_options(gpu).in_force(Id::OffloadLto, Id::NoOffloadLto).is_some() {
-            let bitcode = self.intermediate(concat_os!(stem, ".bc"));
+            let bitcode = self.intermediate(self.gpu_file(unit, gpu, ".bc"));
             let product = if self.new_driver.is_some() { Product::DeviceObject } else { Product::Bitcode };
             self.compile(unit, Some(gpu), product, Some(bitcode), None);
             return bitcode;
         }
-        let object = self.intermediate(concat_os!(stem, ".o"));
+        let object = self.intermediate(self.gpu_file(unit, gpu, ".o"));
         self.device_object(unit, gpu, object);
         object
     }
 
     pub fn device_object(&mut self, unit: &TranslationUnit, gpu: &'a Gpu, object: FileId) {
-        if self.request.facts.emits_relocatable() || self.invocation.save_temps.is_none() {
+        if self.facts.emits_relocatable() || self.invocation.save_temps.is_none() {
             self.compile(unit, Some(gpu), Product::DeviceObject, Some(object), None);
             return;
         }
         // Older clang's only way to an object would turn each saved stage into one.
-        let assembly = self.intermediate(concat_os!(self.device_stem(unit.input.stem(), &gpu.id), ".s"));
+        let assembly = self.intermediate(self.gpu_file(unit, gpu, ".s"));
         self.compile(unit, Some(gpu), Product::Assembly, Some(assembly), None);
         self.for_gpu_directly(unit, gpu, args!["-x", "assembler", assembly], object);
     }
@@ -169,14 +165,14 @@ impl<'a> Planner<'a> {
         // loads code objects itself may put several in one, where no two can define the same symbol.
         let stand_in = self.stand_in_id().filter(|_| self.invocation.sides != Sides::Device);
         let unit = &unit.with_id(stand_in);
-        let objects: Vec<FileId> = self.request.gpus.iter().map(|gpu| self.linkable(unit, gpu)).collect();
+        let objects: Vec<FileId> = self.gpus.iter().map(|gpu| self.linkable(unit, gpu)).collect();
         let objects = self.unpacked(unit, objects)?;
         let mut linked = Vec::new();
-        for (gpu, object) in self.request.gpus.iter().zip(objects) {
+        for (gpu, object) in self.gpus.iter().zip(objects) {
             let output = self.code_object(if self.is_wrapped() {
                 self.image_name(&self.fat_binary_name(unit.input), gpu)
             } else {
-                concat_os!(self.device_stem(unit.input.stem(), &gpu.id), ".out")
+                self.gpu_file(unit, gpu, ".out")
             })?;
             self.device_link(Some(unit), gpu, args![object], output)?;
             // Clang links each GPU's code before it compiles the next, unless its wrapper links them all.
@@ -202,7 +198,7 @@ impl<'a> Planner<'a> {
         self.bundle_code_objects(unit.path(), &code_objects, fat_binary)?;
         if self.is_wrapped() && self.invocation.save_temps.is_some() {
             let twin = self.intermediate(concat_os!(self.fat_binary_name(unit.input), ".hipfb"));
-            self.copy(fat_binary, twin);
+            self.copy(None, fat_binary, twin);
         }
         Ok(LinkParts { host: self.host_around(unit, fat_binary)?, device: Vec::new() })
     }
@@ -222,17 +218,14 @@ impl<'a> Planner<'a> {
         let placeholder = self.placeholder();
         let bare = self.scratch(concat_os!(self.host_stem(unit), ".bare.o"));
         // Sanitizers name sections after a hash of the object's symbols, the id among them.
-        let is_sanitized = self.host_options.have(Trait::Sanitizes);
-        let stand_in = self.stand_in_id().filter(|_| !is_sanitized);
+        let stand_in = self.stand_in_id().filter(|_| !self.host_options.have(Trait::Sanitizes));
         let compiled = unit.with_id(stand_in.clone());
         let mut again = self.compile(&compiled, None, Product::AsAsked, Some(bare), Some(placeholder));
         for arg in &mut again.args {
             match arg {
                 Arg::File(_, file) if *file == placeholder => *file = fat_binary,
                 Arg::File(_, file) if *file == bare => *file = object,
-                Arg::Text(arg) if stand_in.as_ref().is_some_and(|id| id[0] == *arg) => {
-                    *arg = unit.id[0].clone()
-                }
+                Arg::Text(arg) if stand_in.is_some() && *arg == compiled.id[0] => *arg = unit.id[0].clone(),
                 _ => {}
             }
         }

@@ -27,26 +27,17 @@ pub fn id_in(arg: &OsStr) -> Option<String> {
 fn shapes_code(opt: &Opt) -> bool {
     match opt.route {
         Route::Clang | Route::Host | Route::Device => {
-            opt.effect != Effect::Messages && !opt.names_own_folder()
+            opt.effect != Effect::Messages && !opt.is(Trait::NamesOwnFolder)
         }
-        _ => matches!(
-            opt.id,
-            Id::Rdc
-                | Id::NoRdc
-                | Id::XoffloadLinker
-                | Id::LtoPartitions
-                | Id::Xnack
-                | Id::NoXnack
-                | Id::SramEcc
-                | Id::NoSramEcc
-        ),
+        Route::Own => matches!(opt.id, Id::Xnack | Id::NoXnack | Id::SramEcc | Id::NoSramEcc),
+        _ => matches!(opt.id, Id::Rdc | Id::NoRdc | Id::XoffloadLinker | Id::LtoPartitions),
     }
 }
 
 impl Planner<'_> {
     /// The id for a source's jobs that leave finished GPU code, where that may be the stand-in.
     pub fn stand_in_id(&self) -> Option<Vec<OsString>> {
-        let is_chosen = self.options.last_of(&[Id::Cuid, Id::UseCuid]).is_some();
+        let is_chosen = self.options.has_any(&[Id::Cuid, Id::UseCuid]);
         // A GPU's profile counters are found by a name with the id in it.
         let is_profiled = self.options.have(Trait::Profiles);
         (!is_chosen && !is_profiled && !self.invocation.rdc && self.invocation.save_temps.is_none())
@@ -70,15 +61,9 @@ impl Planner<'_> {
         // under recursive make.
         let hides_folder = self.request.is_reproducible
             || maps.iter().any(|(old, _)| Path::new(old) == self.request.current_folder);
-        let text = hides_folder.then(|| self.request.tools.source_digest(&input.path)).flatten();
-        let digest = digest_of(&(
-            self.place(&input.path, &maps),
-            self.output_place(&maps),
-            options,
-            repeats,
-            seed,
-            text,
-        ));
+        let text = hides_folder.then(|| self.tools.source_digest(&input.path)).flatten();
+        let (source, output) = (self.place(&input.path, &maps), self.output_place(&maps));
+        let digest = digest_of(&(source, output, options, repeats, seed, text));
         vec![format!("-cuid={}", &hex(&digest)[..16]).into()]
     }
 
@@ -95,11 +80,9 @@ impl Planner<'_> {
     /// Makes an id that tells a partial link from every other that can end up in one program with it.
     pub fn link_id(&self) -> String {
         let maps = self.prefix_maps();
-        let input = |input: &Input| {
-            let text = (self.request.is_reproducible || !maps.is_empty())
-                .then(|| self.request.tools.source_digest(&input.path));
-            (self.place(&input.path, &maps), text)
-        };
+        let hides_folder = self.request.is_reproducible || !maps.is_empty();
+        let text = |input: &Input| hides_folder.then(|| self.tools.source_digest(&input.path));
+        let input = |input: &Input| (self.place(&input.path, &maps), text(input));
         let inputs: Vec<_> = self.invocation.line.inputs().map(input).collect();
         hex(&digest_of(&(self.output_place(&maps), inputs)))[..16].to_owned()
     }
@@ -132,21 +115,13 @@ impl Planner<'_> {
             return os(&bytes.replace(old.as_bytes(), new.as_bytes()));
         }
         // Nothing tells which part of an absolute path is the checkout's, so only its last name counts.
-        let is_absolute = |start: &[u8]| {
-            start.is_empty()
-                || start.ends_with(b"=")
-                || start.ends_with(b"\"")
-                || Trait::BeforeHeaderPath.matches(OsStr::from_bytes(start))
-        };
-        match (bytes.split_once_str("/"), bytes.rsplit_once_str("/")) {
-            (Some((start, _)), Some((folder, name)))
-                if self.request.is_reproducible && is_absolute(start) =>
-            {
-                let path = os(&[&folder[start.len()..], b"/", name].concat());
-                let is_own = self.request.current_folder.starts_with(&path);
-                os(&[start, if is_own { b"." } else { name }].concat())
-            }
-            _ => arg,
+        let (Some(first), Some(last)) = (bytes.find_byte(b'/'), bytes.rfind_byte(b'/')) else { return arg };
+        let (start, path, name) = (&bytes[..first], os(&bytes[first..]), &bytes[last + 1..]);
+        let is_absolute =
+            matches!(start.last(), None | Some(b'=' | b'"')) || Trait::BeforeHeaderPath.matches(os(start));
+        if !self.request.is_reproducible || !is_absolute {
+            return arg;
         }
+        os(&[start, if self.request.current_folder.starts_with(path) { b"." } else { name }].concat())
     }
 }

@@ -1,7 +1,6 @@
 //! Does the steps of a build that need no other program.
 
-mod create;
-mod package;
+mod bundles;
 mod preprocessed;
 mod rdc;
 mod text;
@@ -13,6 +12,7 @@ use anyhow::Result;
 
 use crate::formats::elf::unit_id;
 use crate::formats::offload::embed;
+use crate::job::Arg;
 use crate::job::step::Step;
 use crate::sys::disk::{Input, Releasing, write_named};
 
@@ -32,7 +32,7 @@ pub struct CannotEmbed(PathBuf);
 pub fn run(step: &Step, paths: &[PathBuf]) -> Result<()> {
     let output = step.output().path(paths);
     match step {
-        Step::Create(create) => create::run(create, paths),
+        Step::Create(create) => bundles::create(create, paths),
         Step::Placeholder { .. } => write_named(&output, |out| out.write_all(embed::PLACEHOLDER)),
         Step::Embed { unit, host_object, fat_binary, .. } => {
             let host_object = host_object.path(paths);
@@ -47,15 +47,19 @@ pub fn run(step: &Step, paths: &[PathBuf]) -> Result<()> {
             })
         }
         Step::Layout { .. } => write_named(&output, |out| out.write_all(LAYOUT)),
-        Step::Package(package) => package::run(package, paths),
+        Step::Package(package) => bundles::package(package, paths),
         Step::Gather(gather) => rdc::gather(gather, paths),
         Step::Object(object) => rdc::object(object, paths),
-        Step::Host { file, .. } => rdc::host(&file.path(paths), &output),
+        Step::Host(step) => rdc::host(&step.file.path(paths), &output),
         Step::Preprocessed(preprocessed) => preprocessed::run(preprocessed, paths),
         Step::Depfile(depfile) => text::depfile(depfile, paths),
         Step::Database(database) => text::database(database, paths),
-        Step::Copy { file, .. } => {
-            write_named(&output, |out| io::copy(&mut std::fs::File::open(file.path(paths))?, out).map(drop))
-        }
+        Step::Copy(step) => write_named(&output, |out| {
+            io::copy(&mut std::fs::File::open(step.file.path(paths))?, out).map(drop)
+        }),
     }
+}
+
+fn open_all<'a>(files: impl IntoIterator<Item = &'a Arg>, paths: &[PathBuf]) -> Result<Vec<Input>> {
+    files.into_iter().map(|file| Input::open(&file.path(paths))).collect()
 }

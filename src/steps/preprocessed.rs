@@ -20,8 +20,7 @@ use crate::sys::disk::{Input, write_named};
 
 pub fn run(step: &JoinPreprocessed, paths: &[PathBuf]) -> Result<()> {
     let host = Input::open(&step.host.path(paths))?;
-    let device = step.device.iter().map(|text| Input::open(&text.path(paths)));
-    let device: Vec<Input> = device.collect::<Result<_>>()?;
+    let device = super::open_all(&step.device, paths)?;
     let device: Vec<&[u8]> = device.iter().map(|text| &text[..]).collect();
     write_named(&step.output.path(paths), |out| {
         out.write_all(&host)?;

@@ -9,80 +9,63 @@ use anyhow::Result;
 
 use crate::formats::elf::archive;
 use crate::formats::offload::{fatbin_object, rdc_object};
-use crate::inputs::{LinkFile, Selection, members};
+use crate::inputs::{LinkFile, LinkObject, Selection, members};
 use crate::job::step::{Gather, LinkOperand, Object, RdcLink};
 use crate::sys::disk::{Input, write_named};
 
-enum Resolved {
-    /// An index into the link's files.
-    File(usize),
-    Code(PathBuf),
-}
-
-fn read(link: &RdcLink, paths: &[PathBuf]) -> Result<(Vec<Resolved>, Vec<LinkFile>, Selection)> {
-    let (mut operands, mut files, mut code) = (Vec::new(), Vec::new(), Vec::new());
-    for operand in &link.operands {
+/// Finds the objects that a link uses. Each has the index of its operand as its item.
+fn select(link: &RdcLink, paths: &[PathBuf]) -> Result<Selection> {
+    let (mut files, mut code) = (Vec::new(), Vec::new());
+    for (item, operand) in link.operands.iter().enumerate() {
         match operand {
-            LinkOperand::Code(file) => {
-                operands.push(Resolved::Code(file.path(paths)));
-                code.push(file.path(paths));
-            }
+            LinkOperand::Code(file) => code.push(file.path(paths)),
             LinkOperand::File(file) | LinkOperand::Whole(file) => {
-                operands.push(Resolved::File(files.len()));
-                files.push(LinkFile {
-                    path: file.path(paths),
-                    whole: matches!(operand, LinkOperand::Whole(_)),
-                });
+                let whole = matches!(operand, LinkOperand::Whole(_));
+                files.push(LinkFile { path: file.path(paths), whole, item, ..LinkFile::default() });
             }
         }
     }
-    let selection = Selection::of(&files, &code, &link.root)?;
-    Ok((operands, files, selection))
+    Selection::of(&files, &code, &link.root)
 }
 
-pub fn gather(step: &Gather, paths: &[PathBuf]) -> Result<()> {
-    let (mut operands, files, selection) = read(&step.link, paths)?;
-    selection.require(&step.gpu)?;
-    let mut units_of = vec![Vec::new(); files.len()];
-    selection.0.iter().for_each(|unit| units_of[unit.file].push(unit));
+pub fn gather(Gather { gpu, link }: &Gather, paths: &[PathBuf]) -> Result<()> {
+    let selection = select(link, paths)?;
+    selection.require(gpu)?;
+    let mut operands: Vec<_> = link.operands.iter().map(|operand| (operand, Vec::new())).collect();
+    selection.0.iter().for_each(|object| operands[object.item].1.push(object));
     // Clang's order, which decides the order of the code: objects, then archives.
-    operands.sort_by_key(
-        |operand| matches!(operand, Resolved::File(file) if units_of[*file].iter().any(|unit| unit.is_member)),
-    );
-    write_named(&step.link.output.path(paths), |out| {
+    operands.sort_by_key(|(_, objects)| objects.iter().any(|object| object.is_member));
+    write_named(&link.output.path(paths), |out| {
         out.write_all(archive::MAGIC)?;
-        let mut add = |operand: &Resolved| match operand {
-            Resolved::Code(path) => Ok(archive::write_member(out, file_name(path), &Input::open(path)?)?),
-            Resolved::File(file) if !units_of[*file].iter().any(|unit| unit.is_linked_for(&step.gpu)) => {
-                Ok(())
-            }
-            Resolved::File(file) => {
-                let (path, mut units) = (&files[*file].path, units_of[*file].iter());
-                members::each(path, |part| {
-                    if !units.next().is_some_and(|unit| unit.is_linked_for(&step.gpu)) {
-                        return Ok(());
+        for (operand, objects) in operands {
+            let (LinkOperand::Code(file) | LinkOperand::File(file) | LinkOperand::Whole(file)) = operand;
+            let path = file.path(paths);
+            let name = path.file_name().unwrap_or_default().as_bytes();
+            let mut is_linked = objects.iter().map(|object| object.is_linked_for(gpu));
+            if let LinkOperand::Code(_) = operand {
+                archive::write_member(out, name, &Input::open(&path).map_err(io::Error::other)?)?;
+            } else if is_linked.clone().any(|is_linked| is_linked) {
+                let copy = members::each(&path, |part| {
+                    if is_linked.next() == Some(true) {
+                        rdc_object::with_parts(part.data, |parts| {
+                            let code = parts.code_for(gpu).unwrap_or_default();
+                            archive::write_member(out, part.member.unwrap_or(name), code)
+                        })??;
                     }
-                    let name = part.member.unwrap_or(file_name(path));
-                    let write = |parts: rdc_object::Parts| {
-                        archive::write_member(out, name, parts.code_for(&step.gpu).unwrap_or_default())
-                    };
-                    Ok(rdc_object::with_parts(part.data, write)??)
-                })
+                    Ok(())
+                });
+                copy.map_err(io::Error::other)?;
             }
-        };
-        operands.iter().try_for_each(|operand| add(operand).map_err(io::Error::other))
+        }
+        Ok(())
     })
 }
 
-fn file_name(path: &Path) -> &[u8] {
-    path.file_name().unwrap_or_default().as_bytes()
-}
-
 pub fn object(step: &Object, paths: &[PathBuf]) -> Result<()> {
-    let (_, _, selection) = read(&step.link, paths)?;
+    let selection = select(&step.link, paths)?;
     // A unit whose code is not in the fat binary gets no symbol, so that its use cannot pass unseen.
     // An object with no code of its own is a source's host half, whose code came beside it.
-    let is_linked = |unit: &&crate::inputs::LinkObject| {
+    let is_linked = |unit: &&LinkObject| {
         step.gpu.iter().all(|gpu| unit.is_linked_for(gpu)) || unit.gpus.is_empty() && !unit.is_member
     };
     let mut wanted: BTreeSet<Vec<u8>> =

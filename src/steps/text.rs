@@ -23,20 +23,18 @@ pub fn depfile(step: &JoinDepfiles, paths: &[PathBuf]) -> Result<()> {
         names.extend(depfile::prerequisites(&text).into_iter().filter(|name| seen.insert(name.clone())));
     }
     let names: Vec<&[u8]> = names.iter().map(Vec::as_slice).collect();
-    let is_source = |name: &[u8]| {
-        step.source
-            .iter()
-            .any(|source| source.as_bytes().strip_prefix(b"./").unwrap_or(source.as_bytes()) == name)
-    };
-    let phony: Vec<&[u8]> = names.iter().copied().filter(|name| step.phony && !is_source(name)).collect();
+    let sources =
+        step.source.iter().map(|path| path.as_bytes().strip_prefix(b"./").unwrap_or(path.as_bytes()));
+    let sources: Vec<&[u8]> = sources.collect();
+    let phony: Vec<&[u8]> =
+        names.iter().copied().filter(|name| step.phony && !sources.contains(name)).collect();
     write_through_links(&step.output.path(paths), |out| {
         if step.parts.is_empty() {
             Ok(())
         } else if step.spaced {
             depfile::write(out, step.target.as_bytes(), &names, &[])?;
-            phony
-                .iter()
-                .try_for_each(|name| out.write_all(&[b"\n", &depfile::quote(name)[..], b":\n"].concat()))
+            let rule = |name: &&[u8]| [b"\n", &depfile::quote(name)[..], b":\n"].concat();
+            phony.iter().map(rule).try_for_each(|rule| out.write_all(&rule))
         } else {
             depfile::write(out, step.target.as_bytes(), &names, &phony)
         }

@@ -79,15 +79,10 @@ impl Cc1 {
 
     /// The files that it reads and that are no sources, such as device libraries.
     pub fn read_files(&self) -> Vec<PathBuf> {
-        let mut files = Vec::new();
-        for option in READ_FILES.split(' ') {
-            if option.ends_with('=') {
-                files.extend(self.joined(option).map(PathBuf::from));
-            } else {
-                files.extend(self.values(option).map(PathBuf::from));
-            }
-        }
-        files
+        let joined = READ_FILES.split(' ').filter(|option| option.ends_with('='));
+        let separate = READ_FILES.split(' ').filter(|option| !option.ends_with('='));
+        let files = separate.flat_map(|option| self.values(option)).map(PathBuf::from);
+        files.chain(joined.flat_map(|option| self.joined(option)).map(PathBuf::from)).collect()
     }
 
     /// The names given to `-include` and `-imacros`.

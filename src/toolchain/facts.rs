@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail, ensure};
 use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,8 @@ use crate::text::os_words;
 
 /// Older clang lacks options that every job needs.
 const OLDEST_CLANG: u32 = 15;
+
+const OTHER_WAY: &str = "it builds the fat binary in another way";
 
 type Watched = Vec<(OsString, Option<Stamp>)>;
 
@@ -94,14 +96,10 @@ impl Facts {
         });
         let mut printed = printed?;
         let config_files: Vec<OsString> = printed.field("Configuration file: ").collect();
-        let labels = [
-            "User configuration file directory: ",
-            "System configuration file directory: ",
-            "InstalledDir: ",
-        ];
-        let config_folders: Vec<OsString> = labels.iter().flat_map(|label| printed.field(label)).collect();
-        let version =
-            printed.field("clang version ").next().unwrap_or_default().to_string_lossy().into_owned();
+        let labels = ["User configuration file directory: ", "System configuration file directory: "];
+        let labels = labels.iter().chain(&["InstalledDir: "]);
+        let config_folders: Vec<OsString> = labels.flat_map(|label| printed.field(label)).collect();
+        let version = printed.text_field("clang version ");
         let major = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
         let mut options = options.to_vec();
         if !config_files.is_empty() {
@@ -114,62 +112,48 @@ impl Facts {
         let real_clang =
             printed.front_ends().next().map_or(install.clang.clone().into(), |cc1| cc1.words()[0].clone());
         let mut facts = Self {
-            triple: printed.field("Target: ").next().unwrap_or_default().to_string_lossy().into_owned(),
+            triple: printed.text_field("Target: "),
             pads_ids: pads_ids.unwrap_or(major >= 17),
             version,
             major,
             real_clang,
             config_files,
-            config_folders: config_folders.clone(),
+            config_folders,
             ..Self::default()
         };
-        facts.unmodelled = facts
-            .read_commands(&printed, || {
-                Printed::of(
-                    &install.clang,
-                    &probe_line(&[&options[..], &os_words(&["--cuda-device-only"])].concat()),
-                )
-            })
-            .err();
-        facts.watch(install, config_folders, probes);
+        options.push("--cuda-device-only".into());
+        let device_only = || Printed::of(&install.clang, &probe_line(&options));
+        facts.unmodelled = facts.read_commands(&printed, device_only).err().map(|error| format!("{error:#}"));
+        facts.watch(install, probes);
         Ok(facts)
     }
 
+    /// Fails, with the reason, where hipdrv cannot stand in for this clang.
     fn read_commands(
         &mut self,
         printed: &Printed,
-        device_only: impl FnOnce() -> Result<Printed> + Send,
-    ) -> Result<(), String> {
-        if self.major < OLDEST_CLANG {
-            return Err(format!("it is not clang {OLDEST_CLANG} or later"));
-        }
+        device_only: impl Fn() -> Result<Printed> + Sync,
+    ) -> Result<()> {
+        ensure!(self.major >= OLDEST_CLANG, "it is not clang {OLDEST_CLANG} or later");
         let front_ends: Vec<Cc1> = printed.front_ends().collect();
         let ([_, _, _, _, link], [device, host]) = (&printed.commands[..], &front_ends[..]) else {
-            return Err(
-                "its jobs are not a device compile, lld, the bundler, a host compile and a link".into()
-            );
+            bail!("its jobs are not a device compile, lld, the bundler, a host compile and a link");
         };
-        let option = ["-fcuda-include-gpubinary", "-foffload-include-binary"]
-            .into_iter()
-            .find(|option| host.has(option));
-        self.include_fat_binary = option.ok_or("it builds the fat binary in another way")?.into();
+        let options = ["-fcuda-include-gpubinary", "-foffload-include-binary"];
+        self.include_fat_binary =
+            options.into_iter().find(|option| host.has(option)).context(OTHER_WAY)?.into();
         if !new_driver::is_used_by(printed) {
             self.read_device_commands(printed)?;
-        } else if self.major < new_driver::OLDEST_CLANG {
-            return Err(format!(
-                "hipdrv plans --offload-new-driver only from clang {} on",
-                new_driver::OLDEST_CLANG
-            ));
         } else {
-            let (driver, device_only) = std::thread::scope(|scope| {
-                let device_only = scope.spawn(device_only);
-                (NewDriver::learn(printed, device, host), device_only.join().ok().and_then(Result::ok))
-            });
+            let oldest = new_driver::OLDEST_CLANG;
+            ensure!(self.major >= oldest, "hipdrv plans --offload-new-driver only from clang {oldest} on");
+            let (driver, device_only) =
+                side_by_side(|| NewDriver::learn(printed, device, host), &device_only);
             let mut driver = driver?;
             driver.fat_binary_host_id = self.host_id(driver.fat_binary_host_id.trim_start_matches("host-"));
             self.new_driver = Some(driver);
             self.default_gpu = new_driver::images(printed).swap_remove(0).0;
-            self.read_device_commands(&device_only.ok_or("it cannot compile for the device alone")?)?;
+            self.read_device_commands(&device_only.ok().context("it cannot compile for the device alone")?)?;
         }
         self.prefixes_side_files = host.has("-dumpdir");
         let includes = host.values("-internal-isystem").chain(host.values("-internal-externc-isystem"));
@@ -180,21 +164,17 @@ impl Facts {
     }
 
     /// The compile, lld and the bundler, which under the new driver only a device-only line has.
-    fn read_device_commands(&mut self, printed: &Printed) -> Result<(), String> {
-        let (Some(device), Some(lld), Some(bundler)) =
-            (printed.front_ends().next(), printed.lld_words(), printed.command_with("-bundle-align=4096"))
-        else {
-            return Err("it builds the fat binary in another way".into());
-        };
-        let gpu =
-            joined(&lld, "-plugin-opt=mcpu=").or(self.new_driver.as_ref().map(|_| self.default_gpu.clone()));
-        self.default_gpu =
-            gpu.filter(|_| device.has("-emit-obj")).ok_or("it builds the fat binary in another way")?;
+    fn read_device_commands(&mut self, printed: &Printed) -> Result<()> {
+        let device = printed.front_ends().next().filter(|device| device.has("-emit-obj"));
+        let lld = device.and(printed.lld_words()).context(OTHER_WAY)?;
+        let bundler = printed.command_with("-bundle-align=4096").context(OTHER_WAY)?;
+        let of_new_driver = self.new_driver.as_ref().map(|_| self.default_gpu.clone());
+        self.default_gpu = joined(&lld, "-plugin-opt=mcpu=").or(of_new_driver).context(OTHER_WAY)?;
         self.lld = LldDialect::learn(lld, &self.default_gpu)?;
         let ids = joined(bundler, "-targets=").unwrap_or_default();
         let host = ids.strip_suffix(&format!(",hipv4-amdgcn-amd-amdhsa--{}", self.default_gpu));
-        self.fat_binary_host_id =
-            self.host_id(host.ok_or(format!("its bundle has the ids {ids}"))?.trim_start_matches("host-"));
+        let host = host.with_context(|| format!("its bundle has the ids {ids}"))?;
+        self.fat_binary_host_id = self.host_id(host.trim_start_matches("host-"));
         Ok(())
     }
 
@@ -206,7 +186,7 @@ impl Facts {
         options
     }
 
-    fn watch(&mut self, install: &Install, config_folders: Vec<OsString>, probes: &ProbeCache) {
+    fn watch(&mut self, install: &Install, probes: &ProbeCache) {
         let real_clang = PathBuf::from(&self.real_clang);
         // A script in a tool's place most likely runs the tool beside the real clang.
         let real_lld = real_clang.with_file_name("ld.lld");
@@ -218,15 +198,9 @@ impl Facts {
             (identity(&programs, &libraries), files.collect())
         };
         ((self.clang_identity, self.clang_files), (self.lld_identity, self.lld_files)) =
-            std::thread::scope(|scope| {
-                let lld = scope.spawn(|| examine(&lld, &real_lld));
-                (
-                    examine(&install.clang, &real_clang),
-                    lld.join().unwrap_or_else(|panic| resume_unwind(panic)),
-                )
-            });
+            side_by_side(|| examine(&install.clang, &real_clang), || examine(&lld, &real_lld));
         let own = [&install.clang, &real_clang].map(|clang| clang.with_file_name(""));
-        let folders = own.into_iter().chain(config_folders.into_iter().map(PathBuf::from));
+        let folders = own.into_iter().chain(self.config_folders.iter().map(PathBuf::from));
         self.folders = folders.map(|path| (path.clone().into(), Stamp::of(&path))).collect();
     }
 
@@ -250,14 +224,19 @@ impl Facts {
     }
 }
 
+fn side_by_side<A, B: Send>(one: impl FnOnce() -> A, other: impl FnOnce() -> B + Send) -> (A, B) {
+    std::thread::scope(|scope| {
+        let other = scope.spawn(other);
+        (one(), other.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
+}
+
 /// Has the toolchain's bundler write a bundle of nothing.
 pub(super) fn empty_bundle(bundler: &Path, options: &[&str]) -> Option<Vec<u8>> {
     let targets = "-targets=host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--gfx906";
     let args = ["-type=bc", targets, "-input=/dev/null", "-input=/dev/null", "-output=-"];
-    capture(Command::new(bundler).args(args).args(options))
-        .ok()
-        .filter(|output| output.succeeded)
-        .map(|output| output.stdout)
+    let output = capture(Command::new(bundler).args(args).args(options)).ok()?;
+    output.succeeded.then_some(output.stdout)
 }
 
 fn bundler_pads_ids(install: &Install) -> Option<bool> {

@@ -67,12 +67,11 @@ impl Install {
         let mut candidates: Vec<PathBuf> =
             clangs.iter().flatten().map(|clang| clang.with_file_name(name)).collect();
         candidates.dedup();
-        candidates.iter().find(|path| path.is_file()).cloned().with_context(|| {
-            format!(
-                "there is no {name} beside clang: looked for {}\n  \
-                 help: install the {name} of the same LLVM; 'hipdrv doctor' checks the whole toolchain",
-                candidates.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
-            )
+        let shown: Vec<String> = candidates.iter().map(|path| path.display().to_string()).collect();
+        candidates.into_iter().find(|path| path.is_file()).with_context(|| {
+            let help =
+                format!("install the {name} of the same LLVM; 'hipdrv doctor' checks the whole toolchain");
+            format!("there is no {name} beside clang: looked for {}\n  help: {help}", shown.join(", "))
         })
     }
 
@@ -105,11 +104,8 @@ impl Install {
             flags.extend(self.hip_version.as_ref().map(|version| format!("--hip-version={version}").into()));
         }
         let elsewhere = self.device_libraries().filter(|folder| *folder != root.join("amdgcn/bitcode"));
-        flags.extend(
-            elsewhere
-                .filter(|_| with_device_libraries)
-                .map(|folder| concat_os!("--rocm-device-lib-path=", folder)),
-        );
+        let elsewhere = elsewhere.filter(|_| with_device_libraries);
+        flags.extend(elsewhere.map(|folder| concat_os!("--rocm-device-lib-path=", folder)));
         flags
     }
 

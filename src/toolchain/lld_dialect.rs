@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use anyhow::{Context, Result, bail};
 use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
 
@@ -22,28 +23,24 @@ pub struct LldDialect {
     pub extra: Vec<OsString>,
 }
 
-fn take(words: &mut Vec<OsString>, wanted: &str) -> Result<(), String> {
+fn take(words: &mut Vec<OsString>, wanted: &str) -> Result<OsString> {
     let at = words.iter().position(|word| word == wanted);
-    at.map(|at| drop(words.remove(at))).ok_or_else(|| format!("its device link lacks {wanted}"))
+    Ok(words.remove(at.with_context(|| format!("its device link lacks {wanted}"))?))
 }
 
 impl LldDialect {
     /// From the probe's lld line. Fails, with the reason, where our own could not be clang's.
-    pub fn learn(mut words: Vec<OsString>, gpu: &str) -> Result<Self, String> {
+    pub fn learn(mut words: Vec<OsString>, gpu: &str) -> Result<Self> {
         take(&mut words, "-plugin-opt=-mattr=+cumode")?;
         let explicit_values = take(&mut words, "-plugin-opt=-function-sections=1").is_ok();
         if !explicit_values {
             take(&mut words, "-plugin-opt=-function-sections")?;
         }
-        let dialect = Self { explicit_values, ..Self::learn_wrapped(words, gpu)? };
-        match dialect.head.iter().chain(&dialect.extra).find(|word| word.contains("/")) {
-            Some(word) => Err(no_rule_for(word)),
-            None => Ok(dialect),
-        }
+        Self { explicit_values, ..Self::learn_wrapped(words, gpu)? }.without_any_of(&["/"])
     }
 
     /// The same for a link that the new driver's linker wrapper starts, which hears of fewer options.
-    pub fn learn_wrapped(mut words: Vec<OsString>, gpu: &str) -> Result<Self, String> {
+    pub fn learn_wrapped(mut words: Vec<OsString>, gpu: &str) -> Result<Self> {
         // A clang whose triple names the GPU may not name it again.
         words.retain(|word| *word != *format!("-plugin-opt=mcpu={gpu}"));
         let level = words.iter().position(|word| word == "-plugin-opt=O3");
@@ -55,15 +52,15 @@ impl LldDialect {
         let codegen_level = take(&mut words, "--lto-CGO3").is_ok();
         let whole_archive =
             take(&mut words, "--whole-archive").is_ok() && take(&mut words, "--no-whole-archive").is_ok();
+        let dialect = Self { head, codegen_level, explicit_values: true, whole_archive, extra: words };
         // A word that names the GPU, the level or another of the probe's options would not hold for other lines.
-        let marks = [gpu, "O3", "probe", "cumode", "function-sections"];
-        match head.iter().chain(&words).find(|word| marks.iter().any(|mark| word.contains(mark))) {
-            Some(word) => Err(no_rule_for(word)),
-            None => Ok(Self { head, codegen_level, explicit_values: true, whole_archive, extra: words }),
+        dialect.without_any_of(&[gpu, "O3", "probe", "cumode", "function-sections"])
+    }
+
+    fn without_any_of(self, marks: &[&str]) -> Result<Self> {
+        match self.head.iter().chain(&self.extra).find(|word| marks.iter().any(|mark| word.contains(mark))) {
+            Some(word) => bail!("its device link has {}, which hipdrv has no rule for", word.display()),
+            None => Ok(self),
         }
     }
-}
-
-fn no_rule_for(word: &OsString) -> String {
-    format!("its device link has {}, which hipdrv has no rule for", word.display())
 }

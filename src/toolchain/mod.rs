@@ -12,7 +12,6 @@ mod probe_cache;
 mod questions;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -24,6 +23,7 @@ pub use lld_dialect::LldDialect;
 pub use new_driver::NewDriver;
 pub use printed::Printed;
 use probe_cache::ProbeCache;
+pub use questions::Tools;
 
 use crate::sys::disk::entry::Digest;
 use crate::sys::env::Env;
@@ -33,6 +33,8 @@ pub struct Toolchain {
     pub install: Install,
     pub facts: Facts,
     probes: ProbeCache,
+    /// The value of `COMPRESSED_BUNDLE_FORMAT_VERSION`, which the bundler reads.
+    asked_compression: Option<OsString>,
 }
 
 impl Toolchain {
@@ -43,7 +45,8 @@ impl Toolchain {
         let question = (install.clang.as_os_str(), options, variables.map(|name| env.get(name)));
         let facts = probes.memo(question, || Facts::learn(&install, options, &probes))?;
         let install = Install { real_clang: Some(facts.real_clang.clone().into()), ..install };
-        Ok(Self { install, facts, probes })
+        let asked_compression = env.get("COMPRESSED_BUNDLE_FORMAT_VERSION").map(OsString::from);
+        Ok(Self { install, facts, probes, asked_compression })
     }
 
     /// Why every line is handed to this clang, with no cache and no parallel jobs, if it is.
@@ -64,11 +67,6 @@ impl Toolchain {
             was_asked
         };
         is_new() && !is_new()
-    }
-
-    /// One of LLVM's tools, from this toolchain and no other.
-    pub fn tool(&self, name: &str) -> Result<PathBuf> {
-        self.install.tool(name)
     }
 
     /// Changes whenever clang or a library that it loads does, and is the same on every machine.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
@@ -55,18 +55,17 @@ pub fn images(printed: &Printed) -> Vec<(String, String)> {
 
 impl NewDriver {
     /// Fails, with the reason, where our plan for the probe could not be clang's.
-    pub(super) fn learn(printed: &Printed, device: &Cc1, host: &Cc1) -> Result<Self, String> {
+    pub(super) fn learn(printed: &Printed, device: &Cc1, host: &Cc1) -> Result<Self> {
         let ([_, packager, wrapper, _, _], [(gpu, triple)]) = (&printed.commands[..], &images(printed)[..])
         else {
-            return Err("its jobs are not a device compile, the packager, the linker wrapper, a host compile and a link".into());
+            bail!(
+                "its jobs are not a device compile, the packager, the linker wrapper, a host compile and a link"
+            );
         };
-        if !device.has("-emit-llvm-bc") || !wrapper.contains(&WRAPPER_MARK.into()) || !gpu.starts_with("gfx")
-        {
-            return Err("it builds the fat binary in another way".into());
-        }
-        let calls = dry_run(wrapper, gpu, triple, &printed.scratch).map_err(|error| format!("{error:#}"))?;
-        let [link, bundler] = &calls[..] else {
-            return Err("its linker wrapper runs other jobs than a link and the bundler".into());
+        let is_known = device.has("-emit-llvm-bc") && wrapper.contains(&WRAPPER_MARK.into());
+        ensure!(is_known && gpu.starts_with("gfx"), "it builds the fat binary in another way");
+        let [link, bundler] = &dry_run(wrapper, gpu, triple, &printed.scratch)?[..] else {
+            bail!("its linker wrapper runs other jobs than a link and the bundler");
         };
         let ids = joined(bundler, "-targets=").unwrap_or_default();
         let host_id = ids.strip_suffix(&format!(",hip-amdgcn-amd-amdhsa--{gpu}"));
@@ -74,7 +73,7 @@ impl NewDriver {
         let common_triple =
             host.values("-aux-triple").next().map_or(triple.into(), |own| own.to_string_lossy());
         let mut driver = Self {
-            fat_binary_host_id: host_id.ok_or(format!("its bundle has the ids {ids}"))?.to_owned(),
+            fat_binary_host_id: host_id.with_context(|| format!("its bundle has the ids {ids}"))?.to_owned(),
             defaults_to_lto: device.joined("-flto=").next().is_some(),
             has_triple_for_each_gpu: common_triple != *triple,
             triple: common_triple.into(),
@@ -82,7 +81,7 @@ impl NewDriver {
             link_call: without_files(link, gpu),
             ..Self::default()
         };
-        let mut words = driver.lld_words(printed).map_err(|error| format!("{error:#}"))?;
+        let mut words = driver.lld_words(printed)?;
         let features = words.iter().position(|word| word == "-plugin-opt=-mattr=+xnack");
         driver.links_with_features = features.map(|at| words.remove(at)).is_some();
         driver.lld = LldDialect::learn_wrapped(words, gpu)?;
@@ -92,20 +91,17 @@ impl NewDriver {
     /// The arguments that lld would get from the wrapper's call in `printed`.
     pub(super) fn lld_words(&self, printed: &Printed) -> Result<Vec<OsString>> {
         let wrapper = printed.command_with(WRAPPER_MARK).context("clang runs no linker wrapper")?;
-        let values = |option: &'static str| {
-            wrapper.iter().filter_map(move |word| word.strip_prefix(option)).map(|value| {
-                match value.split_once("=") {
-                    Some((triple, rest)) if triple.starts_with("amdg") => rest.to_owned(),
-                    _ => value.to_owned(),
-                }
-            })
+        let without_triple = |value: &std::ffi::OsStr| match value.split_once("=") {
+            Some((triple, rest)) if triple.starts_with("amdg") => rest.to_owned(),
+            _ => value.to_owned(),
         };
+        let values =
+            |option| wrapper.iter().filter_map(move |word| word.strip_prefix(option)).map(without_triple);
         let mut call = self.link_call[1..].to_vec();
         call.extend(values("--device-linker=").flat_map(|word| ["-Xlinker".into(), word]));
         call.extend(values("--device-compiler="));
-        Printed::of(self.link_call[0].as_ref(), &call)?
-            .lld_words()
-            .context("its device link does not run lld")
+        let link = Printed::of(self.link_call[0].as_ref(), &call)?;
+        link.lld_words().context("its device link does not run lld")
     }
 }
 
@@ -114,11 +110,9 @@ impl NewDriver {
 fn dry_run(wrapper: &[OsString], gpu: &str, triple: &str, scratch: &Path) -> Result<Vec<Vec<OsString>>> {
     let image = Image { extension: "o", strings: vec![("arch", gpu), ("triple", triple)], content: b"none" };
     package::write(&mut std::fs::File::create(scratch.join("probe"))?, 1, &[image])?;
-    let kept = wrapper
-        .iter()
-        .filter(|word| word.starts_with("--host-triple=") || word.starts_with("--linker-path="));
+    let is_kept = |word: &&OsString| word.starts_with("--host-triple=") || word.starts_with("--linker-path=");
     let mut command = Command::new(&wrapper[0]);
-    command.args(kept).args([WRAPPER_MARK, "--dry-run", "-o", "out", "probe"]);
+    command.args(wrapper.iter().filter(is_kept)).args([WRAPPER_MARK, "--dry-run", "-o", "out", "probe"]);
     let output = capture(command.current_dir(scratch).env("TMPDIR", "."))?;
     let call = |line: &[u8]| {
         let (program, rest) = line.strip_prefix(b" \"")?.split_once_str("\" ")?;

@@ -43,16 +43,18 @@ impl Printed {
         self.text.lines().filter_map(move |line| line.split_once_str(label)).map(|(_, value)| os(value))
     }
 
+    pub(super) fn text_field(&self, label: &str) -> String {
+        self.field(label).next().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
     pub fn front_ends(&self) -> impl Iterator<Item = Cc1> {
         self.commands.iter().cloned().filter_map(Cc1::new)
     }
 
     /// The first command with a word that starts so.
     pub fn command_with(&self, word: &str) -> Option<&[OsString]> {
-        self.commands
-            .iter()
-            .find(|command| command.iter().any(|own| own.starts_with(word)))
-            .map(Vec::as_slice)
+        let mut commands = self.commands.iter().map(Vec::as_slice);
+        commands.find(|command| command.iter().any(|own| own.starts_with(word)))
     }
 
     /// The list of entries that clang takes out of the bundle `input`, if it unbundles that file.
@@ -74,17 +76,13 @@ impl Printed {
                 Some("-flavor" | "-o") => drop(rest.next()),
                 Some("-mllvm") => words.push(concat_os!("-plugin-opt=", rest.next()?)),
                 _ if word == "/dev/null" || word.contains(&scratch) => {}
-                _ => words.push(
-                    word.strip_prefix("--plugin-opt=")
-                        .map_or(word.clone(), |_| os(&word.as_encoded_bytes()[1..])),
-                ),
+                _ if word.starts_with("--plugin-opt=") => words.push(os(&word.as_encoded_bytes()[1..])),
+                _ => words.push(word.clone()),
             }
         }
-        let made = self
-            .front_ends()
-            .flat_map(|cc1| cc1.values("-o").cloned().collect::<Vec<_>>())
-            .collect::<Vec<_>>();
-        words.retain(|word| !made.contains(word));
+        for cc1 in self.front_ends() {
+            words.retain(|word| cc1.values("-o").all(|made| made != word));
+        }
         Some(words)
     }
 }

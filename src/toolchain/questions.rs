@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -14,11 +14,36 @@ use serde::de::DeserializeOwned;
 use super::facts::empty_bundle;
 use super::probe_cache::Answer;
 use super::{NewDriver, Printed, Toolchain, new_driver};
+use crate::args::GpuQueries;
 use crate::formats::offload::{compressed, package};
+use crate::sys::disk::entry::Digest;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
 use crate::sys::time_zone::WatchedZone;
-use crate::text::{concat_os, os_words};
+use crate::text::{concat_os, os_words, remove_each_once};
+
+/// What the planner may ask of a toolchain. Most answers are remembered, so asking starts no process after
+/// the first time.
+pub trait Tools {
+    /// Finds one of LLVM's tools, from this toolchain and no other.
+    fn tool(&self, name: &str) -> Result<PathBuf>;
+    /// Says whether lld has an LLVM option, which may instead be a compiler plugin's.
+    fn lld_knows(&self, option: &OsStr) -> Result<bool>;
+    /// Returns the arguments of clang's own device link, unless clang refuses `options`.
+    fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Option<Vec<OsString>>;
+    /// Returns the triple that the new driver gives each GPU.
+    fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>>;
+    /// Returns the version of offload binary that the new driver writes, or the newest that we can.
+    fn package_version(&self, driver: &NewDriver) -> Result<u32>;
+    /// Returns what `--hip-link` adds to the host linker's words.
+    fn runtime_words(&self, options: &[OsString]) -> Result<Vec<OsString>>;
+    /// Hashes a source's content. Only a plain file has a digest.
+    fn source_digest(&self, path: &Path) -> Option<Digest>;
+    /// Returns the version of compressed bundle to write: the bundler's, if the HIP runtime reads it.
+    fn compression_version(&self) -> Result<u16>;
+    /// Lists the device libraries that clang links into HIP code.
+    fn device_libraries(&self, options: &[OsString]) -> Result<Vec<OsString>>;
+}
 
 impl Toolchain {
     pub fn remembered<T>(&self, question: impl Serialize, ask: impl FnOnce() -> Result<T>) -> Result<T>
@@ -29,16 +54,6 @@ impl Toolchain {
         self.probes.memo(question, || ask().map(Answer)).map(|Answer(answer)| answer)
     }
 
-    pub fn known_gpus(&self) -> Result<Vec<String>> {
-        self.remembered("processors", || {
-            let args = ["--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"];
-            let output = capture(Command::new(&self.install.clang).args(args))?;
-            let text = [output.stdout, output.stderr].concat();
-            let names = text.lines().map(|line| line.trim().to_str_lossy().into_owned());
-            Ok(names.filter(|name| name.starts_with("gfx")).collect())
-        })
-    }
-
     /// Whether this clang reads the time zone when it expands a time macro, as every known one does.
     pub fn reads_zone_for_time_macros(&self, env: &Env) -> bool {
         let ask = || {
@@ -47,9 +62,8 @@ impl Toolchain {
                 let (source, zones) = (folder.path().join("time.c"), folder.path().join(number.to_string()));
                 std::fs::write(&source, name)?;
                 let zone = WatchedZone::new(env, &zones)?;
-                capture(
-                    Command::new(&self.install.clang).arg("-E").arg(source).envs(zone.variables.clone()),
-                )?;
+                let mut clang = Command::new(&self.install.clang);
+                capture(clang.arg("-E").arg(source).envs(zone.variables.clone()))?;
                 if !zone.was_read() {
                     return Ok(false);
                 }
@@ -59,8 +73,29 @@ impl Toolchain {
         self.remembered(("reads zone", env.get("SOURCE_DATE_EPOCH").is_some()), ask).unwrap_or(false)
     }
 
-    /// The GPUs of this machine. Never remembered.
-    pub fn native_gpus(&self, named_tool: Option<&Path>) -> Result<Vec<String>> {
+    /// What clang makes of an empty HIP source under `options`.
+    fn printed(&self, options: &[OsString]) -> Result<Printed> {
+        let line = [&self.facts.question_options(), options, &os_words(&["-c", "-x", "hip", "/dev/null"])];
+        Printed::of(&self.install.clang, &line.concat())
+    }
+}
+
+/// Picks the names of GPUs out of a tool's list.
+fn gpu_names(text: &[u8]) -> Vec<String> {
+    let names = text.lines().map(|line| line.trim().to_str_lossy().into_owned());
+    names.filter(|name| name.starts_with("gfx") && name != "gfx000").collect()
+}
+
+impl GpuQueries for Toolchain {
+    fn known_gpus(&self) -> Result<Vec<String>> {
+        self.remembered("processors", || {
+            let args = ["--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"];
+            let output = capture(Command::new(&self.install.clang).args(args))?;
+            Ok(gpu_names(&[output.stdout, output.stderr].concat()))
+        })
+    }
+
+    fn native_gpus(&self, named_tool: Option<&Path>) -> Result<Vec<String>> {
         let in_rocm = |name: &str| {
             Some(self.install.root.as_ref()?.join("bin").join(name)).filter(|path| path.is_file())
         };
@@ -73,8 +108,7 @@ impl Toolchain {
             format!("--offload-arch=native needs amdgpu-arch, which this toolchain lacks\n  {help}")
         })?;
         let output = capture(&mut Command::new(&tool))?;
-        let names = output.stdout.lines().map(|line| line.trim().to_str_lossy().into_owned());
-        let gpus: Vec<String> = names.filter(|name| name.starts_with("gfx") && name != "gfx000").collect();
+        let gpus = gpu_names(&output.stdout);
         ensure!(
             output.succeeded && !gpus.is_empty(),
             "--offload-arch=native: {} finds no AMD GPU on this machine\n  {help}",
@@ -82,16 +116,18 @@ impl Toolchain {
         );
         Ok(gpus)
     }
+}
 
-    /// What clang makes of an empty HIP source under `options`.
-    fn printed(&self, options: &[OsString]) -> Result<Printed> {
-        let line = [&self.facts.question_options(), options, &os_words(&["-c", "-x", "hip", "/dev/null"])];
-        Printed::of(&self.install.clang, &line.concat())
+impl Tools for Toolchain {
+    fn tool(&self, name: &str) -> Result<PathBuf> {
+        self.install.tool(name)
     }
 
-    /// The arguments of clang's own device link under `options`. None if clang refuses these, which
-    /// the compiles will then say.
-    pub fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Option<Vec<OsString>> {
+    fn source_digest(&self, path: &Path) -> Option<Digest> {
+        if path.is_file() { crate::sys::disk::digest(path).ok() } else { None }
+    }
+
+    fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Option<Vec<OsString>> {
         let ask = || match &self.facts.new_driver {
             Some(driver) if is_wrapped => driver.lld_words(&self.printed(options)?),
             _ => {
@@ -102,36 +138,29 @@ impl Toolchain {
         self.remembered(("lld words", self.facts.question_options(), options, is_wrapped), ask).ok()
     }
 
-    /// The triple that the new driver gives each of `gpus`.
-    pub fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>> {
+    fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>> {
         self.remembered(("triples", gpus), || {
             let options: Vec<OsString> = gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu)).collect();
-            let images: HashMap<String, String> =
-                new_driver::images(&self.printed(&options)?).into_iter().collect();
-            gpus.iter()
-                .map(|gpu| {
-                    images.get(gpu).cloned().with_context(|| format!("clang builds nothing for {gpu}"))
-                })
-                .collect()
+            let images: HashMap<_, _> = new_driver::images(&self.printed(&options)?).into_iter().collect();
+            let triple =
+                |gpu| images.get(gpu).cloned().with_context(|| format!("clang builds nothing for {gpu}"));
+            gpus.iter().map(triple).collect()
         })
     }
 
-    /// The version of offload binary that the new driver writes, or the newest that we can.
-    pub fn package_version(&self, driver: &NewDriver) -> Result<u32> {
+    fn package_version(&self, driver: &NewDriver) -> Result<u32> {
         self.remembered("package version", || {
             let args = ["-o", "-", "--image=file=/dev/null,triple=amdgcn-amd-amdhsa,kind=hip"];
             let output = capture(Command::new(&driver.packager).args(args))?;
-            let version =
-                output.stdout.get(4..).and_then(<[u8]>::first_chunk).map(|bytes| u32::from_le_bytes(*bytes));
+            let version = output.stdout.get(4..).and_then(<[u8]>::first_chunk);
             let version =
                 version.with_context(|| format!("{} does not work here", driver.packager.display()))?;
-            Ok(version.clamp(1, package::NEWEST_VERSION))
+            Ok(u32::from_le_bytes(*version).clamp(1, package::NEWEST_VERSION))
         })
     }
 
-    /// What `--hip-link` adds to the host linker's words. Never remembered, as it depends on where
-    /// the runtime is installed.
-    pub fn runtime_words(&self, options: &[OsString]) -> Result<Vec<OsString>> {
+    /// This is never remembered, as it depends on where the runtime is installed.
+    fn runtime_words(&self, options: &[OsString]) -> Result<Vec<OsString>> {
         let link = |more: &[&str]| -> Result<Vec<OsString>> {
             let printed = Printed::of(&self.install.clang, &[options, &os_words(more)].concat())?;
             let words = printed.commands.last().cloned().unwrap_or_default();
@@ -140,52 +169,37 @@ impl Toolchain {
             Ok(words.into_iter().skip(start + 1).collect())
         };
         let mut added = link(&["/dev/null", "--hip-link"])?;
-        for word in link(&["/dev/null"])? {
-            added.iter().position(|own| *own == word).map(|at| added.remove(at));
-        }
+        remove_each_once(&mut added, &link(&["/dev/null"])?);
         Ok(added)
     }
 
-    /// Whether lld has the LLVM option `word`, which may instead be a compiler plugin's.
-    pub fn lld_knows(&self, word: &OsStr) -> Result<bool> {
+    fn lld_knows(&self, word: &OsStr) -> Result<bool> {
         let name = word.split_once("=").map_or(word, |(name, _)| name);
         self.remembered(("lld option", name), || {
-            let args = [
-                concat_os!("-plugin-opt=", name),
-                "-shared".into(),
-                "/dev/null".into(),
-                "-o/dev/null".into(),
-            ];
-            let output = capture(Command::new(self.tool("ld.lld")?).args(args))?;
+            let mut lld = Command::new(self.tool("ld.lld")?);
+            lld.arg(concat_os!("-plugin-opt=", name)).args(["-shared", "/dev/null", "-o/dev/null"]);
+            let output = capture(&mut lld)?;
             Ok(!output.stderr.contains_str("Unknown command line argument"))
         })
     }
 
-    /// The version of compressed bundle to write: the bundler's, if the HIP runtime reads it.
-    pub fn compression_version(&self, env: &Env) -> Result<u16> {
-        let asked = env.get("COMPRESSED_BUNDLE_FORMAT_VERSION");
+    fn compression_version(&self) -> Result<u16> {
+        let (asked, major) = (&self.asked_compression, self.facts.major);
         let version = self.remembered(("compression", asked), || {
-            let bundle =
-                empty_bundle(&self.tool("clang-offload-bundler")?, &["-compress"]).unwrap_or_default();
+            let bundle = empty_bundle(&self.tool("clang-offload-bundler")?, &["-compress"]).unwrap_or_default();
             let version = bundle.strip_prefix(compressed::MAGIC).and_then(<[u8]>::first_chunk);
             version.map(|bytes| u16::from_le_bytes(*bytes)).with_context(|| {
-                format!(
-                    "--offload-compress is newer than clang {}\n  help: remove it, or use ROCm 6.2 or later",
-                    self.facts.major
-                )
+                format!("--offload-compress is newer than clang {major}\n  help: remove it, or use ROCm 6.2 or later")
             })
         })?;
         let reads_version_3 = self.install.hip_version.as_ref().is_none_or(|hip| hip.major >= 7);
         Ok(if asked.is_some() || reads_version_3 { version } else { version.min(2) })
     }
 
-    /// The device libraries that clang links into HIP code under `options`.
-    pub fn device_libraries(&self, options: &[OsString]) -> Result<Vec<OsString>> {
+    fn device_libraries(&self, options: &[OsString]) -> Result<Vec<OsString>> {
         self.remembered(("device libraries", options), || {
-            let line =
-                [options, &os_words(&["--cuda-device-only", "-nogpuinc", "-S", "-x", "hip", "/dev/null"])]
-                    .concat();
-            let printed = Printed::of(&self.install.clang, &line)?;
+            let compile = os_words(&["--cuda-device-only", "-nogpuinc", "-S", "-x", "hip", "/dev/null"]);
+            let printed = Printed::of(&self.install.clang, &[options, &compile].concat())?;
             let cc1 = printed.front_ends().next().context("clang runs no device compile")?;
             Ok(cc1.values("-mlink-builtin-bitcode").cloned().collect())
         })

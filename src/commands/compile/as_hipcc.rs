@@ -45,11 +45,9 @@ pub fn apply(line: &mut CommandLine, args: &[OsString], install: &Install, env: 
         out.write_all(&[b"hipcc-cmd:", &command_line(args)[..], b"\n"].concat())?;
     }
     if options.has(Id::ShortVersion) {
-        writeln!(
-            out,
-            "{}",
-            version(install).context("found no HIP version\n  help: install HIP, or set ROCM_PATH")?
-        )?;
+        let version =
+            version(install).context("found no HIP version\n  help: install HIP, or set ROCM_PATH")?;
+        writeln!(out, "{version}")?;
     } else if let Some(version) = version(install).filter(|_| options.has(Id::Version)) {
         writeln!(out, "HIP version: {version}")?;
     }
@@ -59,11 +57,11 @@ pub fn apply(line: &mut CommandLine, args: &[OsString], install: &Install, env: 
         }
     }
     out.flush()?;
-    Ok(options.last_of(&[Id::ShortVersion, Id::CxxFlags, Id::LdFlags]).is_some())
+    Ok(options.has_any(&[Id::ShortVersion, Id::CxxFlags, Id::LdFlags]))
 }
 
 fn verbosity(line: &CommandLine, env: &Env) -> Result<u32> {
-    let from_option = line.options().last(Id::HipccVerbose).map(|opt| opt.text().into_owned());
+    let from_option = line.options().value(Id::HipccVerbose).map(String::from);
     let Some(text) = from_option.or(env.text("HIPCC_VERBOSE")) else { return Ok(0) };
     text.parse().ok().with_context(|| {
         format!("HIPCC_VERBOSE or --hipcc-verbose is '{text}'\n  help: add up 1 (the command), 2 (paths) and 4 (arguments)")

@@ -12,20 +12,22 @@ use crate::toolchain::Toolchain;
 
 /// The options that decide which host clang compiles for, its configuration files and its offload driver.
 pub fn probe_options(line: &CommandLine, current_folder: &Path) -> Vec<OsString> {
-    let probed = line.options().0.into_iter().filter_map(|opt| match opt.id {
-        Id::Target | Id::DriverMode => Some(vec![concat_os!(*opt.name, opt.value)]),
-        Id::NoDefaultConfig | Id::M32 => Some(opt.args.clone()),
-        Id::Config if opt.path().components().count() == 1 => {
-            Some(vec!["--config".into(), opt.value.clone()])
+    let (options, mut probed) = (line.options(), Vec::new());
+    for opt in options.iter() {
+        let path = current_folder.join(opt.path());
+        match opt.id {
+            Id::Target | Id::DriverMode => probed.push(concat_os!(*opt.name, opt.value)),
+            Id::NoDefaultConfig | Id::M32 => probed.extend(opt.args.clone()),
+            Id::Config if opt.path().iter().count() == 1 => {
+                probed.extend(["--config".into(), opt.value.clone()])
+            }
+            Id::Config => probed.extend(["--config".into(), path.into()]),
+            Id::ConfigUserDir | Id::ConfigSystemDir => probed.push(concat_os!(*opt.name, path)),
+            _ => {}
         }
-        Id::Config => Some(vec!["--config".into(), current_folder.join(opt.path()).into()]),
-        Id::ConfigUserDir | Id::ConfigSystemDir => {
-            Some(vec![concat_os!(*opt.name, current_folder.join(opt.path()))])
-        }
-        _ => None,
-    });
-    let driver = line.options().last_of(&[Id::NewDriver, Id::NoNewDriver]).map(|opt| opt.args.clone());
-    probed.chain(driver).flatten().collect()
+    }
+    probed.extend(options.last_of(&[Id::NewDriver, Id::NoNewDriver]).map(|opt| opt.args[0].clone()));
+    probed
 }
 
 /// Puts the options of clang's configuration files on the line, where they apply once.

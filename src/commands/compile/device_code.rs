@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::machine::Machine;
 use super::persona::Persona;
 use crate::args::{self, Gpu, Invocation, Phase, Sides};
 use crate::gpu::TargetId;
@@ -22,15 +21,13 @@ pub fn link_inputs(invocation: &Invocation, toolchain: &Toolchain, env: &Env) ->
 
 /// Whether device code from objects and archives is to be linked.
 pub fn links_objects(invocation: &Invocation, link: &LinkInputs) -> Result<bool> {
-    if !link.has_device_code() || invocation.sides == Sides::Device && !invocation.links_across_inputs() {
+    let links_nothing = invocation.sides == Sides::Device && !invocation.links_across_inputs();
+    if links_nothing || !link.has(|file| file.has_device_code) {
         return Ok(false);
     }
     let is_certain = invocation.rdc
-        || invocation.line.inputs().any(|input| input.language() != args::Language::Linker)
-        || link
-            .files
-            .iter()
-            .any(|(_, contents)| contents.is_wrapped || contents.has_device_code && !contents.is_archive);
+        || invocation.line.sources().next().is_some()
+        || link.has(|file| file.is_wrapped || file.has_device_code && !file.is_archive);
     // A plain program may take only plain members from an archive that has others.
     Ok(is_certain || link.select()?.uses_device_code())
 }
@@ -40,8 +37,8 @@ pub fn refuse_mixed_drivers(invocation: &Invocation, link: &LinkInputs, toolchai
     let source =
         invocation.line.inputs().find(|input| input.is_hip() && invocation.rdc).map(|input| &*input.path);
     let is_new = toolchain.facts.new_driver.is_some();
-    let new = link.first_with(|contents| contents.is_packaged).or(source.filter(|_| is_new));
-    let old = link.first_with(|contents| contents.is_bundled).or(source.filter(|_| !is_new));
+    let new = link.first_with(|file| file.is_packaged).or(source.filter(|_| is_new));
+    let old = link.first_with(|file| file.is_bundled).or(source.filter(|_| !is_new));
     let (Some(new), Some(old)) = (new, old) else { return Ok(()) };
     bail!(
         "'{}' is for clang's new offload driver and '{}' for the old one, so their -fgpu-rdc code cannot be linked\n  \
@@ -53,25 +50,25 @@ pub fn refuse_mixed_drivers(invocation: &Invocation, link: &LinkInputs, toolchai
 
 pub fn choose_gpus(
     invocation: &Invocation,
-    machine: &Machine,
+    toolchain: &Toolchain,
     persona: &Persona,
     link: &LinkInputs,
     links_objects: bool,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Gpu>> {
     let line = &invocation.line;
-    let mut ids = args::wanted_gpus(line, machine)?;
+    let mut ids = args::wanted_gpus(line, toolchain)?;
     if ids.is_empty() && links_objects {
         ids = link.select()?.common_gpus(warnings)?;
     }
     if ids.is_empty() && invocation.links_foreign_code {
-        ids.extend(link.files.iter().find_map(|(_, contents)| contents.gpu_object.clone()));
+        ids.extend(link.files.iter().find_map(|file| file.gpu_object.clone()));
     }
     if ids.is_empty() && invocation.sides != Sides::Host {
-        ids = persona.default_gpus(&machine.toolchain.install);
+        ids = persona.default_gpus(&toolchain.install);
     }
     if ids.is_empty() {
-        ids.push(TargetId::parse(&machine.toolchain.facts.default_gpu)?);
+        ids.push(TargetId::parse(&toolchain.facts.default_gpu)?);
     }
     args::finish_gpus(line, ids, warnings)
 }

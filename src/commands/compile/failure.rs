@@ -1,7 +1,5 @@
 //! What hipdrv adds when a job fails: which one it was, and what to do about it.
 
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 
 use bstr::ByteSlice;
@@ -11,10 +9,13 @@ use crate::args::{Invocation, Language};
 use crate::commands::doctor;
 use crate::job::JobKind;
 use crate::run::Task;
+use crate::sys::disk::read_start;
 use crate::sys::process::Exit;
 use crate::text::command_line;
 
 const MAX_MESSAGES: u64 = 1 << 20;
+const OUT_OF_MEMORY: &str =
+    "  help: it most likely ran out of memory; run fewer jobs at once, as with HIPDRV_JOBS=1\n";
 const TOO_LARGE: &str = "hipdrv: note: code and data must lie within 2 GiB, and the fat binaries count toward that\n  \
     help: compile with --offload-compress, or for fewer GPUs\n";
 
@@ -36,45 +37,17 @@ pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<
     if is_plain && exit.status.code().is_some() {
         return None;
     }
-    let mut messages = Vec::new();
-    let _ = File::open(task.stderr()).and_then(|file| file.take(MAX_MESSAGES).read_to_end(&mut messages));
+    let messages = read_start(&task.stderr(), MAX_MESSAGES);
     if let Some(plain) = without_stack_dump(&messages).filter(|_| messages.len() < MAX_MESSAGES as usize) {
         let _ = std::fs::write(task.stderr(), plain);
         return None;
     }
     let has_crashed =
         messages.contains_str("PLEASE submit a bug report") || messages.contains_str("failed due to signal");
-    let signal = exit.status.signal().or(exit
-        .status
-        .code()
-        .map(|code| code - 128)
-        .filter(|signal| (1..32).contains(signal)));
+    let from_shell = exit.status.code().map(|code| code - 128).filter(|signal| (1..32).contains(signal));
+    let signal = exit.status.signal().or(from_shell);
     if signal.is_some() || has_crashed {
-        let name = signal.map(|signal| {
-            signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned)
-        });
-        let what = name.map_or("crashed".into(), |name| format!("was ended by {name}"));
-        let help = match signal {
-            Some(libc::SIGKILL) => {
-                "  help: it most likely ran out of memory; run fewer jobs at once, as with HIPDRV_JOBS=1\n"
-            }
-            _ => "",
-        };
-        let command = job.command(&own_path());
-        let paths = task
-            .workspace
-            .paths_for_repeat(job, &command)
-            .unwrap_or_else(|_| task.workspace.paths().to_vec());
-        let stdin = command.stdin.map(|file| [&b" <"[..], &command_line([&paths[file.0]])].concat());
-        let command = [command_line(command.words(&paths)), stdin.unwrap_or_default()].concat();
-        return Some(
-            [
-                format!("hipdrv: error: {job} {what}\n{help}  note: this command repeats it:\n").as_bytes(),
-                &command,
-                b"\n",
-            ]
-            .concat(),
-        );
+        return Some(describe_crash(task, signal));
     }
     if let Some(pointer) = doctor::pointer(&messages) {
         return Some(pointer.into_bytes());
@@ -85,9 +58,8 @@ pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<
         return Some(TOO_LARGE.into());
     }
     if job.kind() != JobKind::DeviceLink {
-        return messages
-            .is_empty()
-            .then(|| format!("hipdrv: error: {job} failed ({})\n", exit.status).into_bytes());
+        let silent = format!("hipdrv: error: {job} failed ({})\n", exit.status);
+        return messages.is_empty().then(|| silent.into_bytes());
     }
     let lacks_symbol =
         messages.lines().any(|line| line.contains_str("error: undefined") && line.contains_str("symbol"));
@@ -97,6 +69,22 @@ pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<
         ""
     };
     Some(format!("hipdrv: error: {job} failed\n{help}").into_bytes())
+}
+
+/// Says how a job ended, and gives the command that repeats it.
+fn describe_crash(task: &Task, signal: Option<i32>) -> Vec<u8> {
+    let (job, workspace) = (task.job, task.workspace);
+    let what = match signal.map(|number| (number, signal_hook::low_level::signal_name(number))) {
+        Some((_, Some(name))) => format!("was ended by {name}"),
+        Some((number, None)) => format!("was ended by signal {number}"),
+        None => "crashed".into(),
+    };
+    let help = if signal == Some(libc::SIGKILL) { OUT_OF_MEMORY } else { "" };
+    let command = job.command(&own_path());
+    let paths = workspace.paths_for_repeat(job, &command).unwrap_or_else(|_| workspace.paths().to_vec());
+    let stdin = command.stdin.map(|file| [&b" <"[..], &command_line([&paths[file.0]])].concat());
+    let heading = format!("hipdrv: error: {job} {what}\n{help}  note: this command repeats it:\n");
+    [heading.into(), command_line(command.words(&paths)), stdin.unwrap_or_default(), b"\n".into()].concat()
 }
 
 #[cfg(test)]

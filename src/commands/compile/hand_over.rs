@@ -23,19 +23,19 @@ use crate::text::{concat_os, os_words};
 use crate::toolchain::{Install, Printed, Toolchain};
 
 pub struct HandOver<'a> {
-    persona: &'a Persona,
-    install: Install,
-    line: CommandLine,
-    env: &'a Env,
-    args: Vec<OsString>,
-    is_verbose: bool,
+    pub persona: &'a Persona,
+    pub install: &'a Install,
+    pub line: &'a CommandLine,
+    /// The user's own arguments, if they still say all that `line` does.
+    pub unchanged: Option<&'a Vec<OsString>>,
+    pub env: &'a Env,
 }
 
 /// Returns the options that point clang at the chosen ROCm, where the line does not.
 pub fn install_flags(install: &Install, line: &CommandLine, env: &Env) -> Vec<OsString> {
     let options = line.options();
-    let names_libraries = options.last_of(&[Id::DeviceLibPath, Id::NoGpuLib]).is_some()
-        || env.get("HIP_DEVICE_LIB_PATH").is_some();
+    let names_libraries =
+        options.has_any(&[Id::DeviceLibPath, Id::NoGpuLib]) || env.get("HIP_DEVICE_LIB_PATH").is_some();
     let flags = CommandLine::parse(install.flags(!names_libraries)).expect("each flag has its value joined");
     let is_missing = |flag: &&Opt| !options.iter().any(|opt| opt.name == flag.name);
     flags.options().iter().filter(is_missing).flat_map(Opt::written).collect()
@@ -44,8 +44,8 @@ pub fn install_flags(install: &Install, line: &CommandLine, env: &Env) -> Vec<Os
 /// Tells, once, of a toolchain that none of hipdrv's speed reaches.
 pub fn note_slow_path_once(toolchain: &Toolchain, line: &CommandLine, reason: &str) {
     // With `--offload-new-driver`, it is only this line that falls off.
-    let is_quiet = line.options().last_of(&[Id::NoWarnings, Id::PrintJobs, Id::NewDriver]).is_some();
-    if !is_quiet && line.inputs().any(|input| input.is_hip()) && toolchain.is_first_time(reason) {
+    let is_quiet = line.options().has_any(&[Id::NoWarnings, Id::PrintJobs, Id::NewDriver]);
+    if !is_quiet && line.has_hip() && toolchain.is_first_time(reason) {
         eprint(format!(
             "hipdrv: note: {reason}\n  note: every line is handed to clang, with no cache and no parallel jobs; \
              this is said once, and 'hipdrv doctor' repeats it\n"
@@ -57,9 +57,7 @@ pub fn note_slow_path_once(toolchain: &Toolchain, line: &CommandLine, reason: &s
 fn job_count_args(install: &Install, line: &CommandLine) -> Vec<OsString> {
     let options = line.options();
     let has_gpu_jobs = line.inputs().any(|input| input.is_hip() || input.language() == Language::Cuda)
-        || options
-            .last_of(&[Id::Rdc, Id::HipLink, Id::OffloadArch, Id::OpenMpTargets, Id::NewDriver])
-            .is_some();
+        || options.has_any(&[Id::Rdc, Id::HipLink, Id::OffloadArch, Id::OpenMpTargets, Id::NewDriver]);
     let Some(opt) = options.last(Id::ParallelJobs).filter(|_| has_gpu_jobs) else { return Vec::new() };
     let is_known = |arg: &OsString| {
         let question = [vec![arg.clone()], os_words(&["-c", "-x", "c", "/dev/null"])].concat();
@@ -68,57 +66,40 @@ fn job_count_args(install: &Install, line: &CommandLine) -> Vec<OsString> {
     // The second is AMD's.
     let spellings = ["--offload-jobs=", "-parallel-jobs="].map(|name| concat_os!(name, opt.value));
     let known = opt.args.iter().chain(&spellings).find(|arg| is_known(arg)).cloned();
-    let quiet = |arg| [QUIET_START.into(), arg, QUIET_END.into()].to_vec();
-    known.map(quiet).unwrap_or_default()
+    known.map(|arg| vec![QUIET_START.into(), arg, QUIET_END.into()]).unwrap_or_default()
 }
 
-impl<'a> HandOver<'a> {
-    /// `unchanged` are the user's own arguments, if they still say all that `line` does.
-    pub fn new(
-        persona: &'a Persona,
-        install: &Install,
-        line: &CommandLine,
-        unchanged: Option<&Vec<OsString>>,
-        env: &'a Env,
-    ) -> Result<Self> {
-        let options = line.options();
-        let unchanged = unchanged.filter(|_| options.iter().all(|opt| opt.route != Route::Own));
+impl HandOver<'_> {
+    /// Spells the line for clang, with the ROCm that it is to use.
+    fn line_args(&self) -> Result<Vec<OsString>> {
+        let (line, options) = (self.line, self.line.options());
+        let unchanged = self.unchanged.filter(|_| options.iter().all(|opt| opt.route != Route::Own));
         let for_host = line.as_host_link().map(|link| link.for_clang());
         let mut args = for_host.or_else(|| unchanged.cloned()).unwrap_or_else(|| line.for_clang());
         // Build tools read the ROCm's place from `-v`.
-        let needs_rocm = line.inputs().any(|input| input.is_hip())
-            || options.last_of(&[Id::Verbose, Id::HipLink, Id::OffloadArch, Id::Target]).is_some();
+        let needs_rocm =
+            line.has_hip() || options.has_any(&[Id::Verbose, Id::HipLink, Id::OffloadArch, Id::Target]);
         if needs_rocm && !options.has(Id::Cc1) {
-            args.splice(..0, CommandLine::implicit(install_flags(install, line, env))?.for_clang());
+            args.splice(..0, CommandLine::implicit(install_flags(self.install, line, self.env))?.for_clang());
         }
-        let has_work = line.inputs().next().is_some();
-        Ok(Self {
-            persona,
-            install: install.clone(),
-            line: line.clone(),
-            env,
-            args,
-            is_verbose: has_work && options.has(Id::Verbose),
-        })
+        Ok(args)
     }
 
     pub fn to_clang(&self, reason: &str) -> Result<ExitCode> {
-        if self.is_verbose {
+        let (line, clang) = (self.line, &self.install.clang);
+        if line.inputs().next().is_some() && line.options().has(Id::Verbose) {
             eprint(format!("hipdrv: this line goes to clang whole: {reason}\n"));
         }
-        let (clang, mut args) = (
-            &self.install.clang,
-            [self.gpu_args()?, job_count_args(&self.install, &self.line), self.args.clone()].concat(),
-        );
+        let mut args = [self.gpu_args()?, job_count_args(self.install, line), self.line_args()?].concat();
         self.refuse_mixed_offloading(&args)?;
-        preprocessed::refuse_to_lose_kernels(&self.line, clang, &args)?;
-        if preprocessed::hides_device_text(&self.line, clang, &args) {
+        preprocessed::refuse_to_lose_kernels(line, clang, &args)?;
+        if preprocessed::hides_device_text(line, clang, &args) {
             // The old driver prints every side's text, which a compiler cache in front of us must see.
             let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
             args.insert(end, Id::NoNewDriver.name().into());
         }
         if self.line.options().has(Id::PrintJobs) {
-            if PrintForm::asked(&self.line, self.env)? != PrintForm::default() {
+            if PrintForm::asked(line, self.env)? != PrintForm::default() {
                 return self.print(&args);
             }
         } else if let Some(source) = self.subject()
@@ -145,8 +126,7 @@ impl<'a> HandOver<'a> {
             Printed::of(&self.install.clang, args)
                 .is_err_and(|error| refusals.iter().any(|refusal| error.to_string().contains(refusal)))
         };
-        let has_both =
-            self.line.options().has(Id::OpenMpTargets) && self.line.inputs().any(|input| input.is_hip());
+        let has_both = self.line.options().has(Id::OpenMpTargets) && self.line.has_hip();
         ensure!(
             !(has_both && is_refused()),
             "this clang cannot compile HIP sources with '-fopenmp-targets='\n  help: compile the HIP sources on a line without it"
@@ -157,19 +137,17 @@ impl<'a> HandOver<'a> {
     /// The GPUs that a plan would have chosen and clang would not.
     fn gpu_args(&self) -> Result<Vec<OsString>> {
         let options = self.line.options();
-        let has_hip = self.line.inputs().any(|input| input.is_hip());
+        let has_hip = self.line.has_hip();
         let features = [Id::Xnack, Id::NoXnack, Id::SramEcc, Id::NoSramEcc];
         if let Some(opt) = options.last_of(&features).filter(|_| has_hip && !options.has(Id::NoWarnings)) {
+            let warning = format!("ignoring '{}' on a line that goes to clang whole", opt.name);
             let help = "help: put the feature in the target ID, as in gfx90a:xnack+";
-            eprint(format!(
-                "hipdrv: warning: ignoring '{}' on a line that goes to clang whole\n  {help}\n",
-                opt.name
-            ));
+            eprint(format!("hipdrv: warning: {warning}\n  {help}\n"));
         }
         let needs_gpus = (has_hip || options.has(Id::Rdc)) && !options.has(Id::OffloadArch);
-        let gpus = if needs_gpus { self.persona.default_gpus(&self.install) } else { Vec::new() };
-        Ok(CommandLine::implicit(gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu.to_string())))?
-            .for_clang())
+        let gpus = if needs_gpus { self.persona.default_gpus(self.install) } else { Vec::new() };
+        let args = gpus.iter().map(|gpu| format!("--offload-arch={gpu}").into());
+        Ok(CommandLine::implicit(args)?.for_clang())
     }
 
     fn kind(&self) -> JobKind {
@@ -179,9 +157,7 @@ impl<'a> HandOver<'a> {
     /// The one source, or else the output. None for a line with no input.
     fn subject(&self) -> Option<&Path> {
         self.line.inputs().next()?;
-        let sources: Vec<_> =
-            self.line.inputs().filter(|input| input.language() != Language::Linker).collect();
-        Some(match sources[..] {
+        Some(match self.line.sources().collect::<Vec<_>>()[..] {
             [source] => &source.path,
             _ => self.line.options().last(Id::Output).map_or("a.out".as_ref(), |opt| opt.path()),
         })
@@ -190,22 +166,12 @@ impl<'a> HandOver<'a> {
     /// Clang has none of our forms of `-###`, so the line is shown as a plan of one job.
     fn print(&self, args: &[OsString]) -> Result<ExitCode> {
         let args = args.iter().filter(|arg| *arg != Id::PrintJobs.name()).map(Arg::from).collect();
-        let command = Command { program: self.install.clang.clone(), args, stdin: None };
-        let action =
-            if self.kind() == JobKind::HostLink { Action::HostLink(command) } else { Action::Tool(command) };
-        let source = self.subject().filter(|_| self.kind() == JobKind::Compile).map(Path::to_owned);
-        let job = Job {
-            side: Side::Host,
-            source,
-            action,
-            generates_code: false,
-            rank: 0,
-            runs_after_failure: false,
-            inputs: Vec::new(),
-            outputs: Vec::new(),
+        let command = Command::new(&self.install.clang, args);
+        let job = match self.kind() {
+            JobKind::HostLink => Job::new(Side::Host, None, Action::HostLink(command), Vec::new()),
+            _ => Job::new(Side::Host, self.subject(), Action::Tool(command), Vec::new()),
         };
-        let plan = Plan { jobs: vec![job], ..Plan::default() };
-        print::plan(&plan, &self.line, &self.install, &self.env.current_folder()?, self.env)?;
+        print::plan(&Plan { jobs: vec![job], ..Plan::default() }, self.line, self.install, self.env)?;
         Ok(ExitCode::SUCCESS)
     }
 }

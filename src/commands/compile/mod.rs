@@ -5,7 +5,6 @@ mod configuration;
 mod device_code;
 mod failure;
 mod hand_over;
-mod machine;
 mod perform;
 mod persona;
 mod plain;
@@ -13,19 +12,19 @@ mod preprocessed;
 mod print;
 
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::io::IsTerminal;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use crate::args::{self, CommandLine, Id, Invocation, response};
+use crate::args::{self, CommandLine, Id, Invocation, Opt, response};
 use crate::plan::{self, Request};
 use crate::run::Jobserver;
 use crate::sys::env::Env;
 use crate::toolchain::{Search, Toolchain, discover};
 use hand_over::HandOver;
-use machine::Machine;
 use persona::Persona;
 
 /// Whether hipdrv, called by this name, stands in for another tool.
@@ -47,34 +46,28 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         clang: persona.clang.as_deref(),
         system: Path::new("/"),
     })?;
-    if persona.apply(&mut line, &args, &install, env)? {
+    if persona.is_hipcc && as_hipcc::apply(&mut line, &args, &install, env)? {
         return Ok(ExitCode::SUCCESS);
     }
     args::link_binaries_after_hip(&mut line);
     args::include_precompiled_headers(&mut line)?;
     preprocessed::refuse_bundle_as_source(&line)?;
-    let hand_over = HandOver::new(&persona, &install, &line, (line == as_written).then_some(&args), env)?;
+    let unchanged = (line == as_written).then_some(&args);
+    let hand_over = HandOver { persona: &persona, install: &install, line: &line.clone(), unchanged, env };
     let is_overridden = env.get("CCC_OVERRIDE_OPTIONS").map(|_| "CCC_OVERRIDE_OPTIONS is set".to_owned());
-    let has_no_work = || {
-        line.inputs().next().is_none()
-            && line.options().last_of(&[Id::Library, Id::Wl, Id::Xlinker]).is_none()
-    };
+    let has_work =
+        line.inputs().next().is_some() || line.options().has_any(&[Id::Library, Id::Wl, Id::Xlinker]);
     let mut is_plain = plain::is_cacheable(&line, env);
-    if let Some(reason) = args::reason_for_clang(&line, is_plain)
-        .or(is_overridden)
-        .or(has_no_work().then(|| "it has no input".into()))
-    {
+    let is_idle = (!has_work).then(|| "it has no input".into());
+    if let Some(reason) = args::reason_for_clang(&line, is_plain).or(is_overridden).or(is_idle) {
         return hand_over.to_clang(&reason);
     }
 
     let current_folder = env.current_folder()?;
     let mut probe_options = configuration::probe_options(&line, &current_folder);
-    let mut toolchain = match Toolchain::open(install, &probe_options, env) {
-        Ok(toolchain) => toolchain,
-        Err(_) if !line.inputs().any(|input| input.is_hip()) => {
-            return hand_over.to_clang("it has no HIP source");
-        }
-        Err(error) => return Err(error),
+    let mut toolchain = match Toolchain::open(install.clone(), &probe_options, env) {
+        Err(_) if !line.has_hip() => return hand_over.to_clang("it has no HIP source"),
+        opened => opened?,
     };
     if let Some(reason) = toolchain.reason_off_fast_path() {
         hand_over::note_slow_path_once(&toolchain, &line, &reason);
@@ -99,17 +92,12 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     let link = device_code::link_inputs(&invocation, &toolchain, env)?;
     let links_objects = device_code::links_objects(&invocation, &link)?;
     let is_huge = invocation.links_host() && link.is_huge();
-    if !links_objects
-        && !is_plain
-        && !is_huge
-        && !invocation.links_foreign_code
-        && !line.inputs().any(|input| input.is_hip())
-    {
+    if !links_objects && !is_plain && !is_huge && !invocation.links_foreign_code && !line.has_hip() {
         return hand_over.to_clang("it has no HIP source and no relocatable device code");
     }
-    let is_packaged = link.first_with(|contents| contents.is_packaged).is_some();
+    let is_packaged = link.has(|file| file.is_packaged);
     if (is_packaged || toolchain.facts.new_driver.is_some())
-        && let Some(path) = link.first_with(|contents| contents.has_other_offloading)
+        && let Some(path) = link.first_with(|file| file.has_other_offloading)
     {
         return hand_over.to_clang(&format!("it links another kind of offloading ({})", path.display()));
     }
@@ -117,15 +105,13 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         device_code::refuse_mixed_drivers(&invocation, &link, &toolchain)?;
     }
     // Objects of the new driver need its link, whatever the line says.
-    let compiles_hip = line.inputs().any(|input| input.is_hip());
-    if is_packaged && links_objects && toolchain.facts.new_driver.is_none() && !compiles_hip {
+    if is_packaged && links_objects && toolchain.facts.new_driver.is_none() && !line.has_hip() {
         probe_options.push(Id::NewDriver.name().into());
         toolchain = Toolchain::open(toolchain.install, &probe_options, env)?;
         if let Some(reason) = toolchain.reason_off_fast_path() {
             return hand_over.to_clang(&reason);
         }
     }
-    let machine = Machine { toolchain: &toolchain, env, line };
     for input in line.inputs().filter(|input| !input.is_stdin()) {
         ensure!(input.path.exists(), "no such file or directory: '{}'", input.path.display());
     }
@@ -134,8 +120,9 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     let gpus = if is_plain {
         Vec::new()
     } else {
-        device_code::choose_gpus(&invocation, &machine, &persona, &link, links_objects, &mut warnings)?
+        device_code::choose_gpus(&invocation, &toolchain, &persona, &link, links_objects, &mut warnings)?
     };
+    let options = line.options();
     let (plan, notes) = plan::plan(&Request {
         invocation: &invocation,
         gpus: &gpus,
@@ -144,20 +131,15 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         is_plain,
         clang: toolchain.install.clang.clone(),
         facts: &toolchain.facts,
-        tools: &machine,
+        tools: &toolchain,
         current_folder,
         base_folder,
         is_reproducible: env.get("SOURCE_DATE_EPOCH").is_some(),
-        named_folders: line
-            .options()
-            .named(Id::TimeTrace)
-            .map(|opt| opt.path())
-            .filter(|path| path.is_dir())
-            .collect(),
+        named_folders: options.named(Id::TimeTrace).map(Opt::path).filter(|path| path.is_dir()).collect(),
         stderr_is_terminal: std::io::stderr().is_terminal()
             && env.get("TERM").is_some_and(|kind| kind != "dumb")
             && env.get("NO_COLOR").is_none(),
-        seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0),
+        seed: RandomState::new().hash_one(0),
         args: &expanded,
     })?;
     if let Some(reason) = plain::reason_not_cached(&plan).filter(|_| is_plain) {
@@ -165,5 +147,5 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     }
     perform::refuse_to_overwrite_inputs(&plan, line, &link)?;
     perform::report(line, &warnings, &notes);
-    perform::perform(&plan, &invocation, &machine, jobserver)
+    perform::perform(&plan, &invocation, &toolchain, env, jobserver)
 }

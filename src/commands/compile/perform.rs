@@ -8,9 +8,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
-use super::machine::Machine;
 use super::{failure, print};
-use crate::args::{CommandLine, Id, Invocation, Language};
+use crate::args::{CommandLine, Id, Invocation};
 use crate::exec::Session;
 use crate::exec::cluster::Cluster;
 use crate::inputs::LinkInputs;
@@ -19,39 +18,31 @@ use crate::pipeline::Pipeline;
 use crate::run::{self, Jobserver, Limits, Reporting, StatusLine, Workspace};
 use crate::sys::env::Env;
 use crate::sys::streams::eprint;
+use crate::toolchain::Toolchain;
 
 pub fn perform(
     plan: &Plan,
     invocation: &Invocation,
-    machine: &Machine,
+    toolchain: &Toolchain,
+    env: &Env,
     jobserver: Jobserver,
 ) -> Result<ExitCode> {
-    let Machine { toolchain, env, line } = *machine;
+    let line = &invocation.line;
     let asked_jobs = asked_jobs(line, env)?;
     if line.options().has(Id::PrintJobs) {
-        print::plan(plan, line, &toolchain.install, &env.current_folder()?, env)?;
+        print::plan(plan, line, &toolchain.install, env)?;
         return Ok(ExitCode::SUCCESS);
     }
     let verbose = line.options().has(Id::Verbose);
-    let pipeline = Pipeline::new(Session::open(
-        plan,
-        toolchain,
-        env,
-        subject(invocation),
-        verbose.then(print::own_path),
-    )?)?;
+    let session = Session::open(plan, toolchain, env, subject(invocation), verbose.then(print::own_path))?;
+    let pipeline = Pipeline::new(session)?;
     let run_jobs = || {
         let workspace = Workspace::create(plan, &env.temporary_folder())?;
         let limits =
             Limits::choose(asked_jobs, pipeline.session.cluster.as_ref().map(Cluster::jobs), jobserver, env);
         let explain_failure = &|task: &run::Task, exit: &_| failure::explain(task, exit, invocation);
-        run::run(
-            plan,
-            &workspace,
-            &pipeline,
-            limits,
-            Reporting { status_line: StatusLine::new(env), verbose, explain_failure },
-        )
+        let reporting = Reporting { status_line: StatusLine::new(env), verbose, explain_failure };
+        run::run(plan, &workspace, &pipeline, limits, reporting)
     };
     let status = if pipeline.serve_command() { Ok(0) } else { run_jobs() };
     pipeline.finish();
@@ -60,8 +51,8 @@ pub fn perform(
 
 /// A trace lists the jobs that have no source of their own under the first source, or a link's output.
 fn subject(invocation: &Invocation) -> &Path {
-    let source = invocation.line.inputs().find(|input| input.language() != Language::Linker);
-    let source = source.filter(|_| !invocation.links_host()).map(|input| &*input.path);
+    let source =
+        invocation.line.sources().next().filter(|_| !invocation.links_host()).map(|input| &*input.path);
     source.or(invocation.output.as_deref()).unwrap_or("a.out".as_ref())
 }
 
@@ -79,27 +70,25 @@ pub fn report(line: &CommandLine, warnings: &[String], notes: &[String]) {
 }
 
 fn asked_jobs(line: &CommandLine, env: &Env) -> Result<Option<usize>> {
-    let from_option = line
-        .options()
-        .last(Id::ParallelJobs)
-        .map(|opt| (opt.args[0].display().to_string(), opt.text().into_owned()));
-    let asked =
-        from_option.or_else(|| env.text("HIPDRV_JOBS").map(|value| (format!("HIPDRV_JOBS={value}"), value)));
-    let Some((shown, value)) = asked.filter(|(_, value)| value != "jobserver") else { return Ok(None) };
+    let (shown, value) = match (line.options().last(Id::ParallelJobs), env.text("HIPDRV_JOBS")) {
+        (Some(opt), _) => (opt.args[0].display().to_string(), opt.text().into_owned()),
+        (None, Some(value)) => (format!("HIPDRV_JOBS={value}"), value),
+        (None, None) => return Ok(None),
+    };
+    if value == "jobserver" {
+        return Ok(None);
+    }
     let count = value.parse().ok().filter(|&count| count > 0);
     count.map(Some).with_context(|| format!("'{shown}' is no number of jobs\n  help: give 1 or more"))
 }
 
 pub fn refuse_to_overwrite_inputs(plan: &Plan, line: &CommandLine, link: &LinkInputs) -> Result<()> {
     let identity = |found: io::Result<Metadata>| {
-        found
-            .ok()
-            .filter(|found| found.is_file() || found.is_symlink())
-            .map(|found| (found.dev(), found.ino()))
+        let found = found.ok().filter(|found| found.is_file() || found.is_symlink())?;
+        Some((found.dev(), found.ino()))
     };
     let options = line.options();
-    let inputs =
-        line.inputs().map(|input| &*input.path).chain(link.files.iter().map(|(file, _)| &*file.path));
+    let inputs = line.inputs().map(|input| &*input.path).chain(link.files.iter().map(|file| &*file.path));
     let inputs: Vec<&Path> = inputs.chain(options.named(Id::Include).map(|opt| opt.path())).collect();
     for place in &plan.files {
         let (path, overwritten) = match place {
@@ -114,10 +103,9 @@ pub fn refuse_to_overwrite_inputs(plan: &Plan, line: &CommandLine, link: &LinkIn
         if overwritten.is_some()
             && let Some(input) = inputs.iter().find(is_overwritten)
         {
+            let (path, input) = (path.display(), input.display());
             bail!(
-                "the output '{}' would overwrite the input '{}'\n  help: give the output another name",
-                path.display(),
-                input.display()
+                "the output '{path}' would overwrite the input '{input}'\n  help: give the output another name"
             );
         }
     }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::as_hipcc;
-use crate::args::CommandLine;
 use crate::gpu::TargetId;
 use crate::sys::env::Env;
 use crate::sys::process::replace_with;
@@ -26,7 +25,7 @@ pub struct Persona {
     pub clang: Option<PathBuf>,
     /// The ROCm of the hipcc that a launcher was handed.
     pub rocm: Option<PathBuf>,
-    is_hipcc: bool,
+    pub is_hipcc: bool,
 }
 
 const CLANG_CXX: Persona = Persona { driver: "clang++", clang: None, rocm: None, is_hipcc: false };
@@ -69,17 +68,6 @@ impl Persona {
             "clang" | "amdclang" => Some(Self { driver: "clang", ..CLANG_CXX }),
             _ => None,
         }
-    }
-
-    /// Gives the line this tool's defaults. Returns whether it only asked what is now answered.
-    pub fn apply(
-        &self,
-        line: &mut CommandLine,
-        args: &[OsString],
-        install: &Install,
-        env: &Env,
-    ) -> Result<bool> {
-        if self.is_hipcc { as_hipcc::apply(line, args, install, env) } else { Ok(false) }
     }
 
     /// The GPUs to build for when the line names none. With none here either, clang's default holds.

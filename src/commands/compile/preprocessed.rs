@@ -4,8 +4,6 @@
 //! driver never compiles one for a GPU at all. The object then fails only when the program runs.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -24,12 +22,10 @@ fn makes_gpu_code(line: &CommandLine) -> bool {
 
 /// Refuses a bundle of every side's text that is given as a HIP source. Each side would compile all of it.
 pub fn refuse_bundle_as_source(line: &CommandLine) -> Result<()> {
-    let is_source = |input: &&Input| input.language() == Language::Hip && input.path.is_file();
+    let is_source = |input: &&Input| input.language() == Language::Hip;
     for input in line.inputs().filter(is_source).filter(|_| makes_gpu_code(line)) {
-        let mut start = Vec::new();
-        let _ = File::open(&input.path).and_then(|file| file.take(64).read_to_end(&mut start));
         ensure!(
-            !start.trim_ascii_start().starts_with_str(BUNDLE_START),
+            !disk::read_start(&input.path, 64).trim_ascii_start().starts_with_str(BUNDLE_START),
             "'{}' is preprocessed HIP, with a text for each side\n  help: put '-x hip-cpp-output' before it",
             input.path.display()
         );

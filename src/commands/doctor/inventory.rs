@@ -8,7 +8,7 @@ use std::process::Command;
 use bstr::ByteSlice;
 use serde::Serialize;
 
-use crate::args::{CommandLine, Id, Trait};
+use crate::args::{CommandLine, GpuQueries, Id, Trait};
 use crate::sys::env::Env;
 use crate::sys::process::capture;
 use crate::toolchain::{HipVersion, Search, Toolchain};
@@ -86,7 +86,7 @@ fn tools(toolchain: &Toolchain, flags: &[OsString], env: &Env) -> Vec<FoundTool>
     add("clang", version_in(facts.version.as_bytes()), Some(install.clang.clone()));
     facts.config_files.iter().for_each(|file| add("clang's configuration", None, Some(file.into())));
     for name in LLVM_TOOLS {
-        let path = toolchain.tool(name).ok();
+        let path = toolchain.install.tool(name).ok();
         let answer = path.as_ref().and_then(|path| capture(Command::new(path).arg("--version")).ok());
         add(name, answer.and_then(|answer| version_in(&answer.stdout)), path);
     }

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
@@ -62,18 +62,16 @@ impl BundleEntry {
         // An id is an offload kind and a triple; a GPU's name has at most two dashes.
         let dashes = name.split(':').next().unwrap_or_default().matches('-').count();
         if dashes > 2 || name.starts_with("host-") {
-            return Ok(Self { id: name.to_owned(), named_by_gpu: false, file });
+            return Ok(Self::new(name.to_owned(), file));
         }
         let target = TargetId::parse(name)?;
         let id = format!("hipv4-amdgcn-amd-amdhsa--{target}");
-        ensure!(
-            processor(&target.processor).is_some(),
-            "unknown GPU '{}'\n  help: {}for a GPU newer than hipdrv, give whole ids, as in {id}",
-            target.processor,
-            nearest(&target.processor, processor_names())
-                .map(|meant| format!("did you mean {meant}? Or, "))
-                .unwrap_or_default()
-        );
+        if processor(&target.processor).is_none() {
+            let meant = nearest(&target.processor, processor_names());
+            let guess = meant.map(|meant| format!("did you mean {meant}? Or, ")).unwrap_or_default();
+            let help = format!("{guess}for a GPU newer than hipdrv, give whole ids, as in {id}");
+            bail!("unknown GPU '{}'\n  help: {help}", target.processor);
+        }
         Ok(Self { id, named_by_gpu: true, file })
     }
 }
@@ -92,9 +90,8 @@ impl Create {
             options.push(level.map_or("--compress".into(), |level| format!("--compress={level}")));
             options.push(format!("--compress-version={}", self.compress_version));
         }
-        let entries =
-            self.sources.iter().map(|source| source.file.clone().with_prefix(&format!("{}=", source.id)));
-        options.into_iter().map(Arg::from).chain(entries).collect()
+        let entry = |source: &BundleEntry| source.file.clone().with_prefix(&format!("{}=", source.id));
+        options.into_iter().map(Arg::from).chain(self.sources.iter().map(entry)).collect()
     }
 }
 
@@ -117,14 +114,9 @@ pub struct Package {
 impl Package {
     pub(super) fn args(&self) -> Vec<Arg> {
         let mut args = args![format!("--format={}", self.format)];
-        for (((gpu, triple), features), code) in
-            self.gpu.iter().zip(&self.triple).zip(&self.features).zip(&self.code)
-        {
-            args.extend(args![
-                format!("--gpu={gpu}"),
-                format!("--triple={triple}"),
-                format!("--features={features}")
-            ]);
+        for (at, code) in self.code.iter().enumerate() {
+            let values = [("gpu", &self.gpu), ("triple", &self.triple), ("features", &self.features)];
+            args.extend(values.map(|(name, list)| format!("--{name}={}", list[at]).into()));
             args.push(code.clone());
         }
         args

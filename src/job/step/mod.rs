@@ -44,11 +44,7 @@ pub enum Step {
     Object(Object),
     /// Copy an object or archive without its relocatable device code
     #[command(hide = true)]
-    Host {
-        #[arg(short, long)]
-        output: Arg,
-        file: Arg,
-    },
+    Host(Transform),
     /// Write the host's preprocessed text, and after it digests of the GPUs' texts
     #[command(hide = true)]
     Preprocessed(JoinPreprocessed),
@@ -66,11 +62,15 @@ pub enum Step {
     },
     /// Copy a file
     #[command(hide = true)]
-    Copy {
-        #[arg(short, long)]
-        output: Arg,
-        file: Arg,
-    },
+    Copy(Transform),
+}
+
+/// A step that makes one file from another.
+#[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
+pub struct Transform {
+    #[arg(short, long)]
+    pub output: Arg,
+    pub file: Arg,
 }
 
 impl Step {
@@ -84,22 +84,16 @@ impl Step {
             | Self::Embed { output, .. }
             | Self::Gather(Gather { link: RdcLink { output, .. }, .. })
             | Self::Object(Object { link: RdcLink { output, .. }, .. })
-            | Self::Host { output, .. }
             | Self::Depfile(JoinDepfiles { output, .. })
-            | Self::Database(Database { output, .. })
-            | Self::Copy { output, .. } => output,
+            | Self::Database(Database { output, .. }) => output,
+            Self::Host(step) | Self::Copy(step) => &step.output,
         }
     }
 
     /// Whether it is work enough to need a job slot.
     pub fn is_heavy(&self) -> bool {
-        matches!(
-            self,
-            Self::Gather(_)
-                | Self::Object(_)
-                | Self::Host { .. }
-                | Self::Create(Create { compress: Some(_), .. })
-        )
+        let compresses = matches!(self, Self::Create(Create { compress: Some(_), .. }));
+        compresses || matches!(self, Self::Gather(_) | Self::Object(_) | Self::Host(_))
     }
 
     /// Returns the arguments that follow `hipdrv bundle`.
@@ -113,15 +107,17 @@ impl Step {
             }
             Self::Layout { .. } => ("layout", Vec::new()),
             Self::Package(package) => ("package", package.args()),
-            Self::Gather(gather) => ("gather", gather.args()),
+            Self::Gather(Gather { gpu, link }) => {
+                ("gather", [args![format!("--gpu={gpu}")], link.args()].concat())
+            }
             Self::Object(object) => ("object", object.args()),
-            Self::Host { file, .. } => ("host", vec![file.clone()]),
-            Self::Preprocessed(JoinPreprocessed { host, device, .. }) => {
-                ("preprocessed", std::iter::once(host).chain(device).cloned().collect())
+            Self::Host(step) => ("host", vec![step.file.clone()]),
+            Self::Preprocessed(step) => {
+                ("preprocessed", [vec![step.host.clone()], step.device.clone()].concat())
             }
             Self::Depfile(depfile) => ("depfile", depfile.args()),
             Self::Database(database) => ("database", database.args()),
-            Self::Copy { file, .. } => ("copy", vec![file.clone()]),
+            Self::Copy(step) => ("copy", vec![step.file.clone()]),
         };
         [args![name, self.output().clone().with_prefix("--output=")], args].concat()
     }

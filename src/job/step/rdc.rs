@@ -43,7 +43,7 @@ impl LinkOperand {
 }
 
 impl RdcLink {
-    fn args(&self) -> Vec<Arg> {
+    pub(super) fn args(&self) -> Vec<Arg> {
         let operands = self.operands.iter().cloned().map(|operand| match operand {
             LinkOperand::File(file) => file.with_prefix("file="),
             LinkOperand::Whole(file) => file.with_prefix("whole="),
@@ -59,12 +59,6 @@ pub struct Gather {
     pub gpu: TargetId,
     #[command(flatten)]
     pub link: RdcLink,
-}
-
-impl Gather {
-    pub(super) fn args(&self) -> Vec<Arg> {
-        [args![format!("--gpu={}", self.gpu)], self.link.args()].concat()
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, clap::Args)]
@@ -84,8 +78,8 @@ pub struct Object {
 
 impl Object {
     pub(super) fn args(&self) -> Vec<Arg> {
-        let mut args =
-            args![format!("--host={}", self.host), self.fat_binary.clone().with_prefix("--fat-binary=")];
+        let mut args = args![format!("--host={}", self.host)];
+        args.push(self.fat_binary.clone().with_prefix("--fat-binary="));
         args.extend(self.gpu.iter().map(|gpu| format!("--gpu={gpu}").into()));
         args.extend(self.unit.iter().map(|id| format!("--unit={id}").into()));
         [args, self.link.args()].concat()

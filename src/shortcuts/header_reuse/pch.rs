@@ -44,8 +44,7 @@ pub struct Pch {
 impl PchSelector<'_> {
     pub(super) fn pch(&self, preamble: &Preamble, examined: Examined, precompiled: Precompiled) -> Pch {
         let (clang, file) = (&self.clang, self.cache.local.path(&precompiled.content_name()));
-        let is_relocatable = clang.compile.command().args.contains(&"-fgpu-rdc".into());
-        let is_prefix_map = |flag: &OsString| flag.as_encoded_bytes().contains_str("-prefix-map=");
+        let is_relocatable = self.setting.is_relocatable;
         Pch {
             flags: self.flags_to_use(&examined.info, &file),
             preamble: preamble.clone(),
@@ -55,7 +54,7 @@ impl PchSelector<'_> {
             source: clang.policy.source.clone(),
             current_folder: clang.policy.location.current_folder.clone(),
             target: Target { is_host: clang.task.job.side == Side::Host, is_relocatable },
-            maps_paths: clang.compile.flags.iter().any(is_prefix_map),
+            maps_paths: self.setting.maps_paths,
             ir_verdict: OnceLock::new(),
         }
     }

@@ -146,7 +146,7 @@ fn entries(
     let clang = &request.clang;
     let side = match &clang.task.job.side {
         Side::Device(gpu) => Some(&*gpu.processor),
-        Side::Host => clang.compile.is_hip().then_some("host"),
+        Side::Host => clang.policy.is_hip.then_some("host"),
     };
     let stored = key(request, front_end).into_iter().flat_map(|key| cache.candidates(&key));
     stored.filter_map(move |(entry, _)| {

@@ -71,7 +71,7 @@ fn key_of(session: &Session) -> Option<Digest> {
     for job in &plan.jobs {
         match &job.action {
             Action::Compile(compile) => {
-                let policy = compile.cache_policy.as_ref().ok().filter(|_| !compile.lacks_unit_id())?;
+                let policy = compile.cache_policy.as_ref().ok().filter(|policy| !policy.lacks_unit_id)?;
                 sources.push((session.files.digest(&policy.source)?, policy.uses_own_cpu.then(own_cpu)));
             }
             Action::DeviceLink(_, None) if job.source.is_some() => {}

@@ -15,6 +15,15 @@ const MAX_PIPE_SIZE: u64 = 4 << 30;
 /// How much of a mapped file is read before its pages are given back.
 const RELEASE_STEP: usize = 4 << 20;
 
+/// Reads up to `limit` bytes of a plain file. Anything else gives none, so that no pipe loses its start.
+pub fn read_start(path: &Path, limit: u64) -> Vec<u8> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        let _ = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut start));
+    }
+    start
+}
+
 pub fn has_text(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.len() > 0)
 }

@@ -5,7 +5,7 @@ mod input;
 mod output;
 mod stamp;
 
-pub use input::{Input, Releasing, has_text};
+pub use input::{Input, Releasing, has_text, read_start};
 pub use output::{
     Destination, replace, replace_unsupervised, rewrite_lines, scratch_folder, temporary_folder, write_named,
     write_through_links,

@@ -45,11 +45,8 @@ pub fn discover(search: &Search) -> Result<Install> {
         let root = core_for(&root).filter(|_| search.rocm_path.is_none()).unwrap_or(root);
         if !is_rocm(&root) {
             if let Some(core) = core_for(&root) {
-                bail!(
-                    "{name} names '{}', which only holds ROCms\n  help: name '{}'",
-                    root.display(),
-                    core.display()
-                );
+                let (root, core) = (root.display(), core.display());
+                bail!("{name} names '{root}', which only holds ROCms\n  help: name '{core}'");
             }
             return search.wrong(name, &root, "is not a ROCm", MARKS.map(|mark| root.join(mark)).to_vec());
         }
@@ -61,23 +58,19 @@ pub fn discover(search: &Search) -> Result<Install> {
     if let Some(clang) = named_clang {
         // Only a clang that is part of no ROCm borrows one. A launcher that is left knows its own.
         let borrowed = || search.unnamed_roots().next().map(|(_, root)| root);
-        let root =
-            if wheels::is_launcher(&clang) { None } else { Install::root_of(&clang).or_else(borrowed) };
-        return install(
-            clang,
-            root,
-            if search.clang.is_some() { "the launcher's compiler" } else { "HIP_CLANG_PATH" },
-        );
+        let is_launcher = wheels::is_launcher(&clang);
+        let root = if is_launcher { None } else { Install::root_of(&clang).or_else(borrowed) };
+        let why = if search.clang.is_some() { "the launcher's compiler" } else { "HIP_CLANG_PATH" };
+        return install(clang, root, why);
     }
-    if let Some((why, root, clang)) =
-        search.unnamed_roots().find_map(|(why, root)| Some((why, root.clone(), search.clang_of(&root)?)))
-    {
-        return install(clang, Some(root), why);
+    for (why, root) in search.unnamed_roots() {
+        if let Some(clang) = search.clang_of(&root) {
+            return install(clang, Some(root), why);
+        }
     }
     let on_path = search.env.folders("PATH").into_iter().map(|folder| folder.join(search.driver));
-    let clang = on_path
-        .chain(search.clang_candidates(&search.system.join("usr")))
-        .find(|path| is_other_program(path));
+    let mut candidates = on_path.chain(search.clang_candidates(&search.system.join("usr")));
+    let clang = candidates.find(|path| is_other_program(path));
     let clang = clang.context(
         "found no ROCm and no clang: looked at hipconfig on PATH, /opt/rocm, /opt/rocm-* and /usr\n  \
          help: install ROCm (on Debian and Ubuntu: apt install hipcc), or set ROCM_PATH",
@@ -87,9 +80,9 @@ pub fn discover(search: &Search) -> Result<Install> {
 
 impl Search<'_> {
     fn named_root(&self) -> Option<(&'static str, PathBuf)> {
-        let variables =
-            ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(|name| Some((name, self.env.path(name)?)));
-        self.rocm_path.map(|path| ("--rocm-path", path.to_owned())).into_iter().chain(variables).next()
+        let named = self.rocm_path.map(|path| ("--rocm-path", path.to_owned()));
+        let variable = |name| Some((name, self.env.path(name)?));
+        named.or_else(|| variable("ROCM_PATH")).or_else(|| variable("HIP_PATH"))
     }
 
     fn named_clang(&self) -> Result<Option<PathBuf>> {

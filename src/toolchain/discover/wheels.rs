@@ -1,13 +1,13 @@
 //! AMD's `rocm-sdk` Python wheels. Their `hipcc`, `hipconfig` and `amdclang++` are launcher scripts
 //! in the environment's `bin`, and the ROCm that they start lies in its `site-packages`.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
 use super::layouts::is_rocm;
+use crate::sys::disk::read_start;
 
 /// Pip's launchers are a few hundred bytes long.
 const LAUNCHER_BYTES: u64 = 4096;
@@ -47,8 +47,7 @@ pub fn behind(launcher: &Path) -> Option<Wheel> {
 
 fn launcher_text(program: &Path) -> Option<Vec<u8>> {
     fs::metadata(program).ok().filter(|found| found.is_file() && found.len() <= LAUNCHER_BYTES)?;
-    let mut text = Vec::new();
-    File::open(program).ok()?.take(LAUNCHER_BYTES).read_to_end(&mut text).ok()?;
+    let text = read_start(program, LAUNCHER_BYTES);
     (text.starts_with(b"#!") && text.contains_str("rocm_sdk_core._cli")).then_some(text)
 }
 

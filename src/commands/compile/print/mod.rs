@@ -4,6 +4,7 @@ mod expand;
 mod stable;
 
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use crate::args::{CommandLine, Id};
+use crate::commands::json::{self, word};
 use crate::job::{FileId, Job, Place, Plan};
 use crate::sys::env::Env;
 use crate::sys::streams::eprint;
@@ -27,7 +29,7 @@ pub struct PrintForm {
 
 impl PrintForm {
     pub fn asked(line: &CommandLine, env: &Env) -> Result<Self> {
-        let option = line.options().last(Id::PrintForm).map(|opt| opt.text().into_owned());
+        let option = line.options().value(Id::PrintForm).map(String::from);
         let mut form = Self::default();
         for arg in option.or(env.text("HIPDRV_PRINT")).iter().flat_map(|list| list.split_terminator(',')) {
             match arg {
@@ -57,24 +59,17 @@ struct PrintedPlan<'a> {
     commands: Vec<Vec<Vec<OsString>>>,
 }
 
-pub fn plan(
-    plan: &Plan,
-    line: &CommandLine,
-    install: &Install,
-    current_folder: &Path,
-    env: &Env,
-) -> Result<()> {
-    let form = PrintForm::asked(line, env)?;
-    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
-    let scratch = env.temporary_folder().join(format!("hipdrv-{random:016x}"));
+pub fn plan(plan: &Plan, line: &CommandLine, install: &Install, env: &Env) -> Result<()> {
+    let (current_folder, form) = (env.current_folder()?, PrintForm::asked(line, env)?);
+    let scratch = env.temporary_folder().join(format!("hipdrv-{:016x}", RandomState::new().hash_one(0)));
     let path_of = |place: &Place| match place {
         Place::Scratch(name) | Place::Stdout(name) => scratch.join(name),
         Place::Output(path) | Place::SideOutput(path) | Place::Kept(path) | Place::Direct(path) => {
-            path.clone()
+            path.into()
         }
     };
     let paths: Vec<PathBuf> = plan.files.iter().map(path_of).collect();
-    let roles = form.stable.then(|| Roles::new(install, &scratch, current_folder, line));
+    let roles = form.stable.then(|| Roles::new(install, &scratch, &current_folder, line));
     let shown = |arg: OsString| roles.as_ref().map_or(arg.clone(), |roles| roles.hide(&arg));
     let hipdrv = if form.stable { "hipdrv".into() } else { own_path() };
 
@@ -90,7 +85,7 @@ pub fn plan(
         scratch: shown(scratch.clone().into()).into(),
     };
     if form.json {
-        crate::commands::json::print(&mut io::stdout().lock(), &listing.json(shown))?;
+        json::print(&mut io::stdout().lock(), &listing.json(shown))?;
     } else {
         eprint(listing.script());
     }
@@ -128,7 +123,7 @@ impl PrintedPlan<'_> {
 
     fn json(&self, shown: impl Fn(OsString) -> OsString) -> Value {
         fn texts(args: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Vec<Value> {
-            args.into_iter().map(crate::commands::json::word).collect()
+            args.into_iter().map(word).collect()
         }
         let jobs = &self.plan.jobs;
         let files = |files: &[FileId]| texts(files.iter().map(|file| &self.paths[file.0]));
@@ -146,7 +141,7 @@ impl PrintedPlan<'_> {
             })
         };
         json!({
-            "temporary_folder": crate::commands::json::word(&self.scratch),
+            "temporary_folder": word(&self.scratch),
             "jobs": jobs.iter().zip(&self.commands).map(job).collect::<Vec<_>>(),
             "stdout": texts(self.printed_files()),
         })

@@ -40,9 +40,8 @@ impl Roles {
     }
 
     pub fn hide(&self, arg: &OsStr) -> OsString {
-        if let Some(option) =
-            UNIT_ID_OPTIONS.iter().find(|option| self.hides_unit_id && arg.starts_with(option))
-        {
+        let unit_id_option = UNIT_ID_OPTIONS.iter().find(|option| arg.starts_with(option));
+        if let Some(option) = unit_id_option.filter(|_| self.hides_unit_id) {
             return format!("{option}<id>").into();
         }
         // A partial link's own name for its list of kernels, which ends the argument.
