@@ -4,22 +4,17 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use super::compile::SideCompile;
 use super::planner::Planner;
-use super::unit::TranslationUnit;
 use crate::args::{Effect, Id, Input, Language, Opt, Options, Phase, Tool, Trait};
 use crate::formats::text::directives::identifier;
 use crate::job::{Bypass, CachePolicy, DriverSearch, HeaderSetting, Location};
 use crate::text::os;
 
 impl Planner<'_> {
-    /// Says what a compile with these options depends on, or why it is not cached.
-    pub fn cache_policy(
-        &self,
-        unit: &TranslationUnit,
-        options: &Options,
-        on_device: bool,
-        flags_without_macros: Vec<OsString>,
-    ) -> Result<CachePolicy, Bypass> {
+    /// Says what a compile depends on, or why it is not cached.
+    pub fn cache_policy(&self, side: &SideCompile) -> Result<CachePolicy, Bypass> {
+        let SideCompile { unit, gpu, options, .. } = *side;
         let (input, id_kind) = (unit.input, self.options.value(Id::UseCuid).unwrap_or_default());
         let reasons = [
             (self.invocation.phase < Phase::Assembly, Bypass::NoCodeMade),
@@ -35,6 +30,8 @@ impl Planner<'_> {
         if let Some(bypass) = first_that_applies(reasons).or_else(|| options.iter().find_map(bypass_for)) {
             return Err(bypass);
         }
+        let without_macros = options.filter(|opt| opt.id != Id::Define && opt.id != Id::Undefine);
+        let flags_without_macros = self.flags(input, gpu, &without_macros);
         let files = options.iter().filter(|opt| opt.effect == Effect::File);
         let headers = match reason_against_header_reuse(input, options) {
             Some(reason) => Err(reason),
@@ -48,7 +45,7 @@ impl Planner<'_> {
             is_hip: input.is_hip(),
             lacks_unit_id: input.is_hip() && id_kind == "none",
             named_files: files.map(|opt| opt.path().to_owned()).collect(),
-            driver_search: driver_search(options, on_device),
+            driver_search: driver_search(options, gpu.is_some()),
             location,
             uses_own_cpu: options.have(Trait::UsesOwnCpu),
             follows_from_ir: !options.have(Trait::HidesIr),
@@ -105,11 +102,11 @@ fn paths(options: &Options, id: Id) -> Vec<PathBuf> {
 
 fn driver_search(options: &Options, on_device: bool) -> DriverSearch {
     let roots = [paths(options, Id::RocmPath), paths(options, Id::HipPath)].concat();
-    let in_roots = |places: &[&str]| {
-        roots.iter().flat_map(|root| places.iter().map(|place| root.join(place))).collect::<Vec<_>>()
+    let in_roots = |places: &[&str]| -> Vec<PathBuf> {
+        roots.iter().flat_map(|root| places.iter().map(|place| root.join(place))).collect()
     };
-    let library_folders =
-        [paths(options, Id::DeviceLibPath), in_roots(&["amdgcn/bitcode", "lib", "lib/bitcode"])].concat();
+    let mut library_folders = paths(options, Id::DeviceLibPath);
+    library_folders.extend(in_roots(&["amdgcn/bitcode", "lib", "lib/bitcode"]));
     DriverSearch {
         gcc_prefixes: paths(options, Id::GccToolchain),
         library_folders: if on_device { library_folders } else { Vec::new() },

@@ -11,7 +11,7 @@ use crate::args::{
     Trait, merge_quiet,
 };
 use crate::formats::text::depfile::JOB_TARGET;
-use crate::job::{Action, Arg, Command, Compile, FileId, Unused, args, for_front_end};
+use crate::job::{Action, Arg, Command, Compile, FileId, Job, Unused, args, for_front_end};
 use crate::text::{as_operand, os_words};
 
 /// What a compile makes.
@@ -27,6 +27,14 @@ pub enum Product {
     /// What the new driver hands to its linker wrapper.
     ForWrapper,
     Assembly,
+}
+
+/// One side of one source, with the user's options that its compile gets.
+pub struct SideCompile<'a> {
+    pub unit: &'a TranslationUnit<'a>,
+    pub gpu: Option<&'a Gpu>,
+    pub options: &'a Options<'a>,
+    pub output: Option<FileId>,
 }
 
 impl<'a> Planner<'a> {
@@ -48,14 +56,11 @@ impl<'a> Planner<'a> {
             action.extend(for_front_end(id.map(Arg::from).collect()));
         }
         action.extend(self.product_args(product, &options).into_iter().map(Arg::from));
-        let mut outputs: Vec<FileId> = output.into_iter().collect();
         let depfile = self.depfile(unit, gpu);
-        match (self.invocation.phase, depfile, output) {
-            (Phase::Dependencies, Some(depfile), _) => {
-                action.extend(args![QUIET_START, "-MF", depfile.file, "-MT", JOB_TARGET, QUIET_END]);
-            }
-            (_, _, Some(output)) => action.extend(args!["-o", output]),
-            _ => {}
+        if let Some(depfile) = depfile.filter(|_| self.invocation.phase == Phase::Dependencies) {
+            action.extend(args![QUIET_START, "-MF", depfile.file, "-MT", JOB_TARGET, QUIET_END]);
+        } else if let Some(output) = output {
+            action.extend(args!["-o", output]);
         }
         if let Some(fat_binary) = fat_binary {
             action.extend(for_front_end(if self.invocation.rdc {
@@ -64,18 +69,15 @@ impl<'a> Planner<'a> {
                 args![&self.facts.include_fat_binary, fat_binary]
             }));
         }
-        let side_outputs = self.side_outputs(unit, gpu, &options, output);
-        action.extend(side_outputs.args);
-        outputs.extend(side_outputs.files.into_iter().chain(depfile.map(|depfile| depfile.file)));
-        action.extend(source_args(unit.input));
-
-        let without_macros = options.filter(|opt| opt.id != Id::Define && opt.id != Id::Undefine);
-        let without_macros = self.flags(unit.input, gpu, &without_macros);
-        let cache_policy = self.cache_policy(unit, &options, gpu.is_some(), without_macros);
+        let side = SideCompile { unit, gpu, options: &options, output };
+        let side_outputs = self.side_outputs(&side);
+        action.extend(side_outputs.args.into_iter().chain(source_args(unit.input)));
+        let outputs = output.into_iter().chain(side_outputs.files).chain(depfile.map(|it| it.file)).collect();
+        let cache_policy = self.cache_policy(&side);
         let (program, colour, stdin) = (self.request.clang.clone(), self.colour(gpu), self.stdin(unit.input));
         let compile = Compile { program, flags, action, depfile, colour, stdin, cache_policy };
         let command = compile.command();
-        self.add(side_of(gpu), unit.path(), Action::Compile(Box::new(compile)), outputs);
+        self.add(Job::new(side_of(gpu), unit.path(), Action::Compile(Box::new(compile)), outputs));
         for (from, to) in side_outputs.copies {
             self.copy(unit.path(), from, to);
         }
@@ -109,7 +111,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn flags(&self, input: &Input, gpu: Option<&Gpu>, options: &Options) -> Vec<OsString> {
+    pub fn flags(&self, input: &Input, gpu: Option<&Gpu>, options: &Options) -> Vec<OsString> {
         let mut flags = match gpu {
             Some(gpu) => os_words(&["--cuda-device-only", &format!("--offload-arch={}", gpu.id)]),
             None => os_words(if input.is_hip() { &["--cuda-host-only"] } else { &[] }),
@@ -191,7 +193,7 @@ impl<'a> Planner<'a> {
         args.extend(self.user_args(&options).into_iter().map(Arg::from));
         args.extend(args!["-c", "-o", object].into_iter().chain(input));
         let command = Command { stdin: self.stdin(unit.input), ..self.clang(args) };
-        self.add(side_of(Some(gpu)), unit.path(), Action::Tool(command), vec![object]);
+        self.add(Job::new(side_of(Some(gpu)), unit.path(), Action::Tool(command), vec![object]));
     }
 }
 
@@ -202,8 +204,7 @@ fn relaxes_all(options: &Options) -> bool {
 }
 
 pub fn source_args(input: &Input) -> Vec<Arg> {
-    let language =
-        input.named_language.clone().or_else(|| (input.language() == Language::Hip).then(|| "hip".into()));
-    let named = language.map(|language| args!["-x", language]).unwrap_or_default();
-    [named, args![as_operand(&input.path)]].concat()
+    let implied = (input.language() == Language::Hip).then(|| "hip".into());
+    let named = input.named_language.clone().or(implied).map(|language| args!["-x", language]);
+    [named.unwrap_or_default(), args![as_operand(&input.path)]].concat()
 }

@@ -16,15 +16,7 @@ use crate::job::step::{JoinDepfiles, Step};
 use crate::job::{Arg, Depfile, FileId};
 use crate::text::{as_operand, concat_os, os};
 
-#[derive(Default)]
-pub struct Depfiles {
-    /// Each depfile that the user gets has its name here, and the step that joins the jobs' own into it.
-    named: Vec<(PathBuf, JoinDepfiles)>,
-    /// The depfile of the compile that was planned last.
-    newest: Option<FileId>,
-}
-
-impl<'a> Planner<'a> {
+impl Planner<'_> {
     pub fn lists_system_headers(&self) -> bool {
         let listed = self.options.last_of(&[Id::Dependencies, Id::UserDependencies]);
         let kind = listed.or(self.options.last_of(&[Id::WriteDependencies, Id::WriteUserDependencies]));
@@ -35,14 +27,13 @@ impl<'a> Planner<'a> {
     pub fn depfile(&mut self, unit: &TranslationUnit, gpu: Option<&Gpu>) -> Option<Depfile> {
         let input = unit.input;
         let only_lists = self.invocation.phase == Phase::Dependencies;
-        let is_asked =
-            only_lists || self.options.has_any(&[Id::WriteDependencies, Id::WriteUserDependencies]);
+        let writes = self.options.has_any(&[Id::WriteDependencies, Id::WriteUserDependencies]);
         let is_preprocessed = match input.language() {
             Language::Hip => true,
             Language::CFamily => !matches!(input.extension(), "i" | "ii"),
             _ => input.extension() == "S",
         };
-        if !is_asked || !is_preprocessed && !only_lists {
+        if !(only_lists || writes && is_preprocessed) {
             return None;
         }
         let side = gpu.map_or("host".to_owned(), |gpu| gpu.id.to_string());
@@ -50,7 +41,6 @@ impl<'a> Planner<'a> {
         if let Some(path) = self.depfile_name(input) {
             self.add_to_named(&path, input, file);
         }
-        self.depfiles.newest = Some(file);
         Some(Depfile { file, lists_system_headers: self.lists_system_headers() })
     }
 
@@ -61,8 +51,9 @@ impl<'a> Planner<'a> {
         let gpus = self.gpus.iter().filter(|_| input.is_hip() && sides != Sides::Host).map(Some);
         let mut parts = Vec::new();
         for gpu in gpus.chain((sides != Sides::Device || !input.is_hip()).then_some(None)) {
-            self.compile(unit, gpu, Product::AsAsked, None, None);
-            parts.splice(..0, self.depfiles.newest.map(Arg::from));
+            let command = self.compile(unit, gpu, Product::AsAsked, None, None);
+            // Such a compile writes no output, and its depfile is the first file that it names.
+            parts.splice(..0, command.args.iter().find_map(Arg::file).map(Arg::from));
         }
         parts.retain(|_| !self.options.has(Id::DepfileName));
         let output = self.output("-")?;
@@ -71,12 +62,12 @@ impl<'a> Planner<'a> {
     }
 
     fn depfile_name(&self, input: &Input) -> Option<PathBuf> {
-        let named = self.options.last(Id::DepfileName).map(|opt| opt.path().to_owned());
-        let default = || match &self.invocation.output {
-            Some(output) => output.with_extension("d"),
-            None => concat_os!(input.stem(), ".d").into(),
-        };
-        named.or_else(|| (self.invocation.phase != Phase::Dependencies).then(default))
+        match (self.options.last(Id::DepfileName), &self.invocation.output) {
+            (Some(named), _) => Some(named.path().into()),
+            _ if self.invocation.phase == Phase::Dependencies => None,
+            (_, Some(output)) => Some(output.with_extension("d")),
+            (_, None) => Some(concat_os!(input.stem(), ".d").into()),
+        }
     }
 
     fn target(&self, input: &Input) -> OsString {
@@ -108,20 +99,14 @@ impl<'a> Planner<'a> {
     }
 
     fn add_to_named(&mut self, path: &Path, input: &Input, part: FileId) {
-        let at = self.depfiles.named.iter().position(|(known, _)| known == path).unwrap_or_else(|| {
+        let at = self.depfiles.iter().position(|(known, _)| known == path).unwrap_or(self.depfiles.len());
+        if at == self.depfiles.len() {
             let output = self.side_output(path);
-            self.depfiles.named.push((path.to_owned(), self.union(output, input)));
-            self.depfiles.named.len() - 1
-        });
-        let (union, source) = (&mut self.depfiles.named[at].1, as_operand(&input.path).into());
+            self.depfiles.push((path.to_owned(), self.union(output, input)));
+        }
+        let (union, source) = (&mut self.depfiles[at].1, as_operand(&input.path).into());
         union.source.extend((union.phony && !union.source.contains(&source)).then_some(source));
         // The host comes last among a source's jobs, and first in the list, which then starts as clang's.
         union.parts.insert(0, part.into());
-    }
-
-    pub fn write_depfiles(&mut self) {
-        for (_, union) in std::mem::take(&mut self.depfiles.named) {
-            self.step(None, Step::Depfile(union));
-        }
     }
 }

@@ -1,17 +1,18 @@
 //! `--offload-device-only` and `--genco`: GPU code with no host object around it.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use super::compile::{Product, source_args};
 use super::planner::{LinkParts, Planner};
 use super::unit::TranslationUnit;
-use crate::args::{Gpu, Id, Language, Phase, Sides};
+use crate::args::{Gpu, Id, Input, Language, Phase, Sides};
 use crate::job::{Arg, FileId, args};
 use crate::text::{as_operand, concat_os};
 
-impl<'a> Planner<'a> {
+impl Planner<'_> {
     fn bundle_choice(&self) -> Option<bool> {
         self.options.choice(Id::BundleOutput, Id::NoBundleOutput)
     }
@@ -48,12 +49,18 @@ impl<'a> Planner<'a> {
             }
         } else {
             let code_objects = self.code_objects(unit)?;
-            if self.bundles_code_objects() {
-                let output = self.output(self.fat_binary_name(unit.input))?;
-                self.bundle_code_objects(unit.path(), &code_objects, output)?;
-            }
+            self.bundle_as_output(unit.path(), unit.input, &code_objects)?;
         }
         Ok(LinkParts { host: None, device })
+    }
+
+    /// Makes the fat binary the line's output, unless the code objects are.
+    fn bundle_as_output(&mut self, source: Option<&Path>, input: &Input, code: &[FileId]) -> Result<()> {
+        if !self.bundles_code_objects() {
+            return Ok(());
+        }
+        let output = self.output(self.fat_binary_name(input))?;
+        self.bundle_code_objects(source, code, output)
     }
 
     fn bundle_unfinished(&mut self, unit: &TranslationUnit, parts: &[FileId]) -> Result<()> {
@@ -65,8 +72,7 @@ impl<'a> Planner<'a> {
             let output = self.output(self.package_name(unit))?;
             self.package(unit, parts, output)
         } else {
-            let output = self.output(self.fat_binary_name(unit.input))?;
-            self.bundle_code_objects(unit.path(), parts, output)
+            self.bundle_as_output(unit.path(), unit.input, parts)
         }
     }
 
@@ -117,10 +123,6 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         let code_objects = self.link_all_device_code()?;
-        if self.bundles_code_objects() {
-            let output = self.output(self.fat_binary_name(first))?;
-            self.bundle_code_objects(None, &code_objects, output)?;
-        }
-        Ok(())
+        self.bundle_as_output(None, first, &code_objects)
     }
 }

@@ -11,7 +11,7 @@ use super::planner::Planner;
 use crate::args::{Id, Input, Item, Opt, Route, Trait, merge_quiet};
 use crate::inputs::LinkerWord;
 use crate::job::step::{Step, Transform};
-use crate::job::{Action, Arg, FileId, Place, Side, args};
+use crate::job::{Action, Arg, FileId, Job, Place, Side, args};
 use crate::text::{as_operand, concat_os};
 
 impl Planner<'_> {
@@ -74,7 +74,7 @@ impl Planner<'_> {
         args.extend(is_quiet.then(|| "-Qunused-arguments".into()));
         args.extend(self.colour(None).then(|| "-fcolor-diagnostics".into()));
         args.extend(args!["-o", linked]);
-        self.add(Side::Host, None, Action::HostLink(self.clang(args)), vec![linked]);
+        self.add(Job::new(Side::Host, None, Action::HostLink(self.clang(args)), vec![linked]));
         if is_sealed && links_packages {
             self.seal_partial_link(linked, output)?;
         } else if is_sealed {
@@ -119,10 +119,8 @@ impl Planner<'_> {
             }
             let name = file.path.file_name().unwrap_or_default();
             let mut copy = self.scratch(name);
-            self.step(
-                None,
-                Step::Host(Transform { output: copy.into(), file: as_operand(&file.path).into() }),
-            );
+            let host_part = Transform { output: copy.into(), file: as_operand(&file.path).into() };
+            self.step(None, Step::Host(host_part));
             if file.is_archive {
                 let unindexed = std::mem::replace(&mut copy, self.scratch(concat_os!("host-", name)));
                 self.tool(None, "llvm-ar", args!["--format=gnu", "qcsLD", copy, unindexed], copy)?;

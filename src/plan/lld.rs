@@ -10,7 +10,7 @@ use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
 use super::unit::{TranslationUnit, side_of};
 use crate::args::{Effect, Gpu, Id, Opt, Options, Route, Tool, Trait};
-use crate::job::{Action, Arg, Bypass, Command, FileId, Place, args};
+use crate::job::{Action, Arg, Bypass, Command, FileId, Job, Place, args};
 use crate::text::{concat_os, remove_each_once};
 use crate::toolchain::LldDialect;
 
@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
     ) -> Result<()> {
         let options = self.options_of(Some(gpu));
         let wrapper = self.wrapper();
-        let dialect = wrapper.map_or(&self.facts.lld, |driver| &driver.lld);
+        let dialect = self.lld_dialect();
         let lto = options.choice(Id::OffloadLto, Id::NoOffloadLto);
         let generates_code = unit.is_none()
             || wrapper.map_or(lto == Some(true), |driver| lto != Some(false) || !driver.defaults_to_lto);
@@ -48,10 +48,10 @@ impl<'a> Planner<'a> {
         let shared = options.filter(|opt| wrapper.is_none() || !opt.scope.names_gpu());
 
         let mut args = dialect.head.clone();
-        if let Some(opt) = options.last(Id::LtoPartitions) {
-            args.retain(|arg| !Trait::LldPartitions.matches(arg));
-            args.push(concat_os!("--lto-partitions=", opt.value));
-        }
+        let partitions = options.last(Id::LtoPartitions);
+        let is_kept = |arg: &OsString| partitions.is_none() || !Trait::LldPartitions.matches(arg);
+        args.retain(is_kept);
+        args.extend(partitions.map(|opt| concat_os!("--lto-partitions=", opt.value)));
         args.push(plugin_opt(format!("mcpu={}", gpu.id.processor)));
         if let Some(level) = level(&shared) {
             args.push(plugin_opt(format!("O{level}")));
@@ -63,9 +63,7 @@ impl<'a> Planner<'a> {
         if wrapper.is_none() {
             args.extend(code_generation(&options, dialect.explicit_values));
         }
-        let is_repartitioned =
-            |arg: &OsString| Trait::LldPartitions.matches(arg) && options.has(Id::LtoPartitions);
-        args.extend(dialect.extra.iter().filter(|arg| !is_repartitioned(arg)).cloned());
+        args.extend(dialect.extra.iter().cloned().filter(is_kept));
         let (mut of_id, mut own) = features(gpu, &options);
         of_id.retain(|_| self.new_driver.is_none_or(|driver| driver.links_with_features));
         own.retain(|_| wrapper.is_none());
@@ -75,7 +73,7 @@ impl<'a> Planner<'a> {
             let method = if opt.value.is_empty() { "zlib".as_ref() } else { &*opt.value };
             args.push(concat_os!("--compress-debug-sections=", method));
         }
-        let added = self.check_against_clang(&mut args, &shared, dialect);
+        let added = self.check_against_clang(&mut args, &shared).unwrap_or_default();
         let llvm_options = self.llvm_options(gpu, &options)?;
         args.extend(llvm_options.iter().map(plugin_opt));
         args.extend(self.invocation.save_temps.map(|_| SAVE_TEMPS.into()));
@@ -99,7 +97,7 @@ impl<'a> Planner<'a> {
         let mut args: Vec<Arg> = args.into_iter().map(Arg::from).collect();
         args.extend(args!["-o", output].into_iter().chain(inputs));
         args.extend(whole_archive.then(|| "--no-whole-archive".into()));
-        let command = Command { program: self.tools.tool("ld.lld")?, args, stdin: None };
+        let command = Command::new(self.tools.tool("ld.lld")?, args);
         let (side, source) = (side_of(Some(gpu)), unit.and_then(TranslationUnit::path));
         let link = |command| Action::DeviceLink(command, bypass.clone());
         if wrapper.is_some()
@@ -115,36 +113,31 @@ impl<'a> Planner<'a> {
                 *arg = (&image).into();
             }
             command.args.push("--lto-emit-asm".into());
-            self.add(side.clone(), source, link(command), vec![assembly]).generates_code = true;
+            self.add(Job::new(side.clone(), source, link(command), vec![assembly])).generates_code = true;
         }
-        self.add(side, source, link(command), vec![output]).generates_code = generates_code;
+        self.add(Job::new(side, source, link(command), vec![output])).generates_code = generates_code;
         Ok(())
+    }
+
+    fn lld_dialect(&self) -> &'a LldDialect {
+        self.wrapper().map_or(&self.facts.lld, |driver| &driver.lld)
     }
 
     /// Clang is asked once for each set of options, since versions and vendors differ in what these add.
     /// Arguments that we have no rule for are then as in its line. Returns those that were added.
-    fn check_against_clang(
-        &self,
-        args: &mut Vec<OsString>,
-        options: &Options,
-        dialect: &LldDialect,
-    ) -> Vec<OsString> {
-        let asked: Vec<OsString> =
-            options.iter().filter(|opt| may_shape_link(opt)).map(|opt| opt.args[0].clone()).collect();
+    fn check_against_clang(&self, args: &mut Vec<OsString>, options: &Options) -> Option<Vec<OsString>> {
+        let asked: Vec<_> = options.filter(may_shape_link).iter().map(|opt| opt.args[0].clone()).collect();
         // That much is known from first meeting this clang.
         if asked == ["-O3"] {
-            return Vec::new();
+            return None;
         }
-        let Some(mut theirs) = self.tools.device_link_words(&asked, self.is_wrapped()) else {
-            return Vec::new();
-        };
-        args.retain(|arg| {
-            theirs.contains(arg) || !dialect.head.contains(arg) && !dialect.extra.contains(arg)
-        });
+        let mut theirs = self.tools.device_link_words(&asked, self.is_wrapped())?;
+        let LldDialect { head, extra, .. } = self.lld_dialect();
+        args.retain(|arg| theirs.contains(arg) || !head.contains(arg) && !extra.contains(arg));
         remove_each_once(&mut theirs, args);
         theirs.retain(|arg| !Trait::LldWrittenByHipdrv.matches(arg));
         args.extend(theirs.iter().cloned());
-        theirs
+        Some(theirs)
     }
 
     /// Names the reports that lld writes if it generates code. Clang names these after a temporary file, and loses them.
@@ -153,18 +146,16 @@ impl<'a> Planner<'a> {
         let stem = self.device_stem(&unit.map_or(program, |unit| self.side_stem(unit.input)), &gpu.id);
         let mut args = Vec::new();
         if options.in_force(Id::SplitDwarf, Id::NoSplitDwarf).is_some_and(|opt| opt.value != "single") {
-            args.push(plugin_opt(concat_os!("dwo_dir=", stem, "_dwo")));
+            args.push(concat_os!("dwo_dir=", stem, "_dwo"));
         }
         if let Some(format) = optimization_record_format(options) {
-            args.push(plugin_opt(concat_os!("opt-remarks-filename=", stem, ".opt.ld.", format)));
-            args.push(plugin_opt(format!("opt-remarks-format={format}")));
-            args.extend(options.has(Id::ShowHotness).then(|| plugin_opt("opt-remarks-with-hotness")));
+            args.push(concat_os!("opt-remarks-filename=", stem, ".opt.ld.", format));
+            args.push(concat_os!("opt-remarks-format=", format));
+            args.extend(options.has(Id::ShowHotness).then(|| "opt-remarks-with-hotness".into()));
             let threshold = options.last(Id::HotnessThreshold);
-            args.extend(
-                threshold.map(|opt| plugin_opt(concat_os!("opt-remarks-hotness-threshold=", opt.value))),
-            );
+            args.extend(threshold.map(|opt| concat_os!("opt-remarks-hotness-threshold=", opt.value)));
         }
-        args
+        args.into_iter().map(plugin_opt).collect()
     }
 
     /// The `-mllvm` options, less those of a plugin that the compiler loads and lld does not.

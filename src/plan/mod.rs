@@ -10,7 +10,6 @@ mod lld;
 mod new_driver;
 mod planner;
 mod rdc;
-mod registration;
 mod side_outputs;
 mod unit;
 mod unit_id;

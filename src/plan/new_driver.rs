@@ -11,7 +11,7 @@ use super::planner::{LinkParts, Planner};
 use super::unit::TranslationUnit;
 use crate::args::{Gpu, Id, Options, Phase, Sides};
 use crate::job::step::{JoinPreprocessed, Package, Step};
-use crate::job::{Action, Arg, FileId, Side, args};
+use crate::job::{Action, Arg, FileId, Job, Side, args};
 use crate::text::concat_os;
 use crate::toolchain::NewDriver;
 
@@ -83,7 +83,7 @@ impl<'a> Planner<'a> {
         let mut args: Vec<Arg> = self.user_args(&options).into_iter().map(Arg::from).collect();
         args.extend(self.product_args(Product::AsAsked, &options).into_iter().map(Arg::from));
         args.extend(args!["-Qunused-arguments", "-o", output, "-x", "ir", bitcode]);
-        self.add(Side::Host, unit.path(), Action::Tool(self.clang(args)), vec![output]);
+        self.add(Job::new(Side::Host, unit.path(), Action::Tool(self.clang(args)), vec![output]));
         Ok(Some(output))
     }
 

@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::Request;
-use super::depfiles::Depfiles;
 use super::unit::side_of;
 use crate::args::{Gpu, Id, Invocation, Options, Phase, SaveTemps, Sides};
 use crate::gpu::TargetId;
-use crate::job::step::{Step, Transform};
+use crate::job::step::{JoinDepfiles, Step, Transform};
 use crate::job::{Action, Arg, Command, FileId, Job, JobKind, Place, Plan, Side, Unused};
 use crate::text::{as_operand, concat_os};
 use crate::toolchain::{Facts, NewDriver, Tools};
@@ -38,7 +37,8 @@ pub struct Planner<'a> {
     pub notes: Vec<String>,
     /// What each source was compiled to, by its place on the line.
     pub compiled: HashMap<usize, LinkParts>,
-    pub depfiles: Depfiles,
+    /// Each depfile that the user gets has its name here, and the step that joins the jobs' own into it.
+    pub depfiles: Vec<(PathBuf, JoinDepfiles)>,
     pub placeholder: Option<FileId>,
     pub new_driver: Option<&'a NewDriver>,
     /// The triple of each GPU, if this clang gives each its own.
@@ -67,7 +67,7 @@ pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
         plan: Plan::default(),
         notes: Vec::new(),
         compiled: HashMap::new(),
-        depfiles: Depfiles::default(),
+        depfiles: Vec::new(),
         placeholder: None,
         new_driver,
         triples,
@@ -89,7 +89,9 @@ impl Planner<'_> {
         } else if self.links_across_inputs() {
             self.device_only_link()?;
         }
-        self.write_depfiles();
+        for (_, union) in std::mem::take(&mut self.depfiles) {
+            self.step(None, Step::Depfile(union));
+        }
         self.compilation_database();
         self.check_outputs()?;
         Ok((self.plan, self.notes))
@@ -183,11 +185,8 @@ impl Planner<'_> {
     }
 
     pub fn destination(&mut self, path: PathBuf, place: fn(PathBuf) -> Place) -> Place {
-        if path == Path::new("-") {
-            Place::Stdout(self.scratch_name("stdout".as_ref()))
-        } else {
-            place(as_operand(&path))
-        }
+        let is_stdout = path == Path::new("-");
+        if is_stdout { Place::Stdout(self.scratch_name("stdout".as_ref())) } else { place(as_operand(&path)) }
     }
 
     /// The output's name if the line has no `-o`.
@@ -221,14 +220,8 @@ impl Planner<'_> {
         self.invocation.links_across_inputs() && !leaves_unlinked
     }
 
-    pub fn add(
-        &mut self,
-        side: Side,
-        source: Option<&Path>,
-        action: Action,
-        outputs: Vec<FileId>,
-    ) -> &mut Job {
-        let mut job = Job { rank: self.plan.jobs.len(), ..Job::new(side, source, action, outputs) };
+    pub fn add(&mut self, mut job: Job) -> &mut Job {
+        job.rank = self.plan.jobs.len();
         // Clang has no job for a step, whose work is part of the last job that it waits for.
         let writes_input = |other: &&Job| other.outputs.iter().any(|file| job.inputs.contains(file));
         if job.kind() == JobKind::Step
@@ -242,7 +235,7 @@ impl Planner<'_> {
 
     pub fn step(&mut self, source: Option<&Path>, step: Step) -> &mut Job {
         let outputs = step.output().file().into_iter().collect();
-        self.add(Side::Host, source, Action::Step { step, fallback: None }, outputs)
+        self.add(Job::new(Side::Host, source, Action::Step { step, fallback: None }, outputs))
     }
 
     pub fn clang(&self, args: Vec<Arg>) -> Command {
@@ -251,7 +244,8 @@ impl Planner<'_> {
 
     /// Adds a call of one of LLVM's tools, for one GPU or for the host.
     pub fn tool(&mut self, gpu: Option<&Gpu>, name: &str, args: Vec<Arg>, output: FileId) -> Result<()> {
-        self.add(side_of(gpu), None, Action::Tool(Command::new(self.tools.tool(name)?, args)), vec![output]);
+        let command = Command::new(self.tools.tool(name)?, args);
+        self.add(Job::new(side_of(gpu), None, Action::Tool(command), vec![output]));
         Ok(())
     }
 

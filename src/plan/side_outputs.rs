@@ -4,9 +4,10 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use super::compile::SideCompile;
 use super::planner::Planner;
 use super::unit::TranslationUnit;
-use crate::args::{Gpu, Id, Input, Language, Opt, Options, Phase, Route, Trait};
+use crate::args::{Id, Input, Language, Opt, Options, Phase, Route, Trait};
 use crate::job::step::{self, Step};
 use crate::job::{Arg, FileId, Place, args, for_front_end};
 use crate::text::{as_operand, concat_os};
@@ -33,13 +34,8 @@ impl Planner<'_> {
         }
     }
 
-    pub fn side_outputs(
-        &mut self,
-        unit: &TranslationUnit,
-        gpu: Option<&Gpu>,
-        options: &Options,
-        output: Option<FileId>,
-    ) -> SideOutputs {
+    pub fn side_outputs(&mut self, compile: &SideCompile) -> SideOutputs {
+        let SideCompile { unit, gpu, options, output } = *compile;
         let mut found = SideOutputs::default();
         let stem = self.side_stem(unit.input);
         // Reports follow `-o` under `-S` too.
@@ -62,7 +58,7 @@ impl Planner<'_> {
         if self.invocation.phase < Phase::Assembly || !has_front_end {
             return found;
         }
-        self.split_dwarf(&mut found, &stem, gpu, options, output);
+        self.split_dwarf(&mut found, &stem, compile);
         self.coverage(&mut found, &report_stem, options);
         if options.has(Id::StackUsage) {
             let file = self.side_output(of_side(&report_stem, ".su"));
@@ -100,14 +96,8 @@ impl Planner<'_> {
         path.with_file_name(concat_os!(unit.input.stem(), "-", path.file_name().unwrap_or_default()))
     }
 
-    fn split_dwarf(
-        &mut self,
-        found: &mut SideOutputs,
-        stem: &OsStr,
-        gpu: Option<&Gpu>,
-        options: &Options,
-        output: Option<FileId>,
-    ) {
+    fn split_dwarf(&mut self, found: &mut SideOutputs, stem: &OsStr, compile: &SideCompile) {
+        let SideCompile { gpu, options, output, .. } = *compile;
         let Some(split) = options.in_force(Id::SplitDwarf, Id::NoSplitDwarf) else { return };
         let level = options.named(Id::Debug).filter(|opt| opt.is(Trait::SetsDebugLevel)).last();
         if level.is_none_or(|level| level.is(Trait::LeavesNoDwarfToSplit)) {
@@ -142,13 +132,10 @@ impl Planner<'_> {
         let both = options.has(Id::Coverage);
         let notes = both || options.choice(Id::TestCoverage, Id::NoTestCoverage) == Some(true);
         let counts = both || options.choice(Id::ProfileArcs, Id::NoProfileArcs) == Some(true);
-        let is_joined = self.facts.major >= 17;
-        let option = |name: &str, value: Arg| {
-            for_front_end(if is_joined {
-                vec![value.with_prefix(&format!("{name}="))]
-            } else {
-                args![name, value]
-            })
+        let major = self.facts.major;
+        let option = |name: &str, value: Arg| match major {
+            17.. => for_front_end(vec![value.with_prefix(&format!("{name}="))]),
+            _ => for_front_end(args![name, value]),
         };
         if notes {
             let file = self.side_output(concat_os!(stem, ".gcno"));
@@ -218,9 +205,6 @@ impl SideOutputs {
 pub fn optimization_record_format(options: &Options) -> Option<String> {
     let asks = [Id::OptimizationRecord, Id::OptimizationRecordFile, Id::OptimizationRecordPasses];
     let last = options.last_of(&[&asks[..], &[Id::NoOptimizationRecord]].concat())?;
-    if last.id == Id::NoOptimizationRecord {
-        return None;
-    }
     let named = options.value(Id::OptimizationRecord).filter(|format| !format.is_empty());
-    Some(named.as_deref().unwrap_or("yaml").into())
+    (last.id != Id::NoOptimizationRecord).then(|| named.as_deref().unwrap_or("yaml").into())
 }

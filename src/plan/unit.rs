@@ -41,8 +41,7 @@ impl<'a> Planner<'a> {
             (Sides::Device, false) if invocation.links_foreign_code => self.foreign_code(&unit),
             (Sides::Device, false) if invocation.phase == Phase::Link => Ok(LinkParts::default()),
             (Sides::Both, true) if self.new_driver.is_some() => self.with_new_driver(&unit),
-            (Sides::Both, true) if is_unfinished => self.both_sides_unfinished(&unit),
-            (Sides::Both, true) if invocation.rdc => self.relocatable(&unit),
+            (Sides::Both, true) if is_unfinished || invocation.rdc => self.both_sides_unfinished(&unit),
             (Sides::Both, true) => self.fat_object(&unit),
             _ => {
                 let (output, first) = (self.host_output(&unit)?, self.plan.jobs.len());
@@ -112,20 +111,12 @@ impl<'a> Planner<'a> {
         self.gpus.iter().filter_map(|gpu| self.part(unit, Some(gpu))).collect()
     }
 
-    /// Plans `-E`, `-S`, `-emit-llvm` and `-fsyntax-only`. Every side's text or bitcode goes into one bundle.
+    /// Plans `-E`, `-S`, `-emit-llvm`, `-fsyntax-only` and the old driver's `-fgpu-rdc`. Every side's result
+    /// goes into one bundle, or else to the link.
     pub fn both_sides_unfinished(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
         let device = self.device_parts(unit);
         let host = self.part(unit, None);
-        if let Some(output) = self.host_output(unit)? {
-            self.bundle_parts(unit, &device, host, output)?;
-        }
-        Ok(LinkParts::default())
-    }
-
-    fn relocatable(&mut self, unit: &TranslationUnit) -> Result<LinkParts> {
-        let device = self.device_parts(unit);
-        let host = self.part(unit, None);
-        if self.invocation.phase == Phase::Object
+        if self.invocation.phase != Phase::Link
             && let Some(output) = self.host_output(unit)?
         {
             self.bundle_parts(unit, &device, host, output)?;

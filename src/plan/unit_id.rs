@@ -69,7 +69,7 @@ impl Planner<'_> {
 
     /// Whether `id` is made from the checkout's absolute path.
     pub fn holds_checkout(&self, id: &[OsString]) -> bool {
-        let is_made = !id.is_empty() && self.options.last_of(&[Id::Cuid, Id::UseCuid]).is_none();
+        let is_made = !id.is_empty() && !self.options.has_any(&[Id::Cuid, Id::UseCuid]);
         is_made
             && self.stand_in_id().is_none_or(|stand_in| stand_in != id)
             && self.request.base_folder.is_none()

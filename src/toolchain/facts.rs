@@ -190,7 +190,8 @@ impl Facts {
         let real_clang = PathBuf::from(&self.real_clang);
         // A script in a tool's place most likely runs the tool beside the real clang.
         let real_lld = real_clang.with_file_name("ld.lld");
-        let lld = install.tool_near("ld.lld", Some(&real_clang)).unwrap_or(real_lld.clone());
+        let install = Install { real_clang: Some(real_clang.clone()), ..install.clone() };
+        let lld = install.tool("ld.lld").unwrap_or(real_lld.clone());
         let examine = |called: &Path, real: &Path| -> (Digest, Watched) {
             let programs = [called, real].map(|path| ProgramFile::of(path, probes));
             let libraries = ProgramFile::libraries_of(real, probes);

@@ -53,13 +53,8 @@ pub struct Install {
 
 impl Install {
     pub fn tool(&self, name: &str) -> Result<PathBuf> {
-        self.tool_near(name, self.real_clang.as_deref())
-    }
-
-    /// `real_clang` is what a wrapper script in clang's place turned out to run.
-    pub(super) fn tool_near(&self, name: &str, real_clang: Option<&Path>) -> Result<PathBuf> {
         let resolved = fs::canonicalize(&self.clang).ok();
-        let mut clangs = [Some(&*self.clang), resolved.as_deref(), real_clang];
+        let mut clangs = [Some(&*self.clang), resolved.as_deref(), self.real_clang.as_deref()];
         // A distribution's bin folder has the tools of its default LLVM, whichever clang was named.
         if self.clang.parent().is_some_and(|folder| folder == "/usr/bin" || folder == "/bin") {
             clangs.rotate_left(1);

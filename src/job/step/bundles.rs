@@ -1,11 +1,12 @@
 //! The steps that pack each side's code into one file.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap_lex::OsStrExt as _;
 
 use crate::formats::offload::package;
 use crate::gpu::{TargetId, nearest, processor, processor_names};
@@ -54,11 +55,9 @@ impl BundleEntry {
     }
 
     fn parse(argument: OsString) -> Result<Self> {
-        let (name, file) = argument
-            .as_bytes()
-            .split_once_str("=")
-            .context("it names no file\n  help: write GPU=FILE, as in gfx90a=kernels.hsaco")?;
-        let (name, file) = (name.to_str()?, Arg::from(OsStr::from_bytes(file)));
+        let help = "help: write GPU=FILE, as in gfx90a=kernels.hsaco";
+        let (name, file) = argument.split_once("=").with_context(|| format!("it names no file\n  {help}"))?;
+        let (name, file) = (name.as_bytes().to_str()?, Arg::from(file));
         // An id is an offload kind and a triple; a GPU's name has at most two dashes.
         let dashes = name.split(':').next().unwrap_or_default().matches('-').count();
         if dashes > 2 || name.starts_with("host-") {

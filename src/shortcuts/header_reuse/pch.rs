@@ -1,7 +1,6 @@
 //! One compile's use of a PCH: the checks on it, and taking its traces out of messages and depfiles.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;

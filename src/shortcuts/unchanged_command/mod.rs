@@ -175,18 +175,8 @@ mod tests {
 
     #[test]
     fn a_command_is_kept_only_if_every_job_may_be_and_its_depfile_goes_first() {
-        let command = Command { program: "lld".into(), args: Vec::new(), stdin: None };
-        let (action, inputs, outputs) = (Action::DeviceLink(command, None), Vec::new(), Vec::new());
-        let job = Job {
-            side: Side::Host,
-            source: None,
-            action,
-            generates_code: false,
-            rank: 0,
-            runs_after_failure: false,
-            inputs,
-            outputs,
-        };
+        let job =
+            Job::new(Side::Host, None, Action::DeviceLink(Command::new("lld", Vec::new()), None), Vec::new());
         let files = vec![Place::Output("k.o".into()), Place::SideOutput("k.d".into())];
         let plan = Plan { files, jobs: vec![job.clone(), job], ..Plan::default() };
         let part = |file| JobPart {

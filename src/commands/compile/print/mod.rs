@@ -1,23 +1,25 @@
 //! `-###`: the plan as a script that `sh` can run, or as JSON.
 
-mod expand;
 mod stable;
 
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use bstr::ByteSlice;
 use serde_json::{Value, json};
 
 use crate::args::{CommandLine, Id};
 use crate::commands::json::{self, word};
-use crate::job::{FileId, Job, Place, Plan};
+use crate::job::{FileId, Job, JobKind, Place, Plan};
+use crate::sys::disk::temporary_folder;
 use crate::sys::env::Env;
 use crate::sys::streams::eprint;
-use crate::text::command_line;
-use crate::toolchain::Install;
+use crate::text::{command_line, os};
+use crate::toolchain::{Install, Printed};
 use stable::Roles;
 
 #[derive(Default, PartialEq, Eq)]
@@ -74,7 +76,7 @@ pub fn plan(plan: &Plan, line: &CommandLine, install: &Install, env: &Env) -> Re
     let hipdrv = if form.stable { "hipdrv".into() } else { own_path() };
 
     let commands_of = |job: &Job| {
-        let expanded = if form.cc1 { expand::front_end_commands(job, &paths, install, env)? } else { None };
+        let expanded = if form.cc1 { front_end_commands(job, &paths, install, env)? } else { None };
         let commands = expanded.unwrap_or_else(|| vec![job.command(&hipdrv).words(&paths)]);
         Ok(commands.into_iter().map(|args| args.into_iter().map(shown).collect()).collect())
     };
@@ -90,6 +92,39 @@ pub fn plan(plan: &Plan, line: &CommandLine, install: &Install, env: &Env) -> Re
         eprint(listing.script());
     }
     Ok(())
+}
+
+/// Gives the `cc1` form, by asking clang's driver which commands it would run for a job, if that job is a compile.
+fn front_end_commands(
+    job: &Job,
+    paths: &[PathBuf],
+    install: &Install,
+    env: &Env,
+) -> Result<Option<Vec<Vec<OsString>>>> {
+    let command = job.command("hipdrv".as_ref());
+    if command.program != install.clang || job.kind() == JobKind::HostLink {
+        return Ok(None);
+    }
+    // Clang refuses inputs that are not there, so empty files stand in for those of earlier jobs.
+    let mut stand_ins = paths.to_vec();
+    for input in &job.inputs {
+        let place = env.temporary_folder();
+        let folder = temporary_folder(&place, "hipdrv-")
+            .with_context(|| format!("cannot make temporary files in {}", place.display()))?;
+        stand_ins[input.0] = folder.join(paths[input.0].file_name().unwrap_or_default());
+        fs::write(&stand_ins[input.0], "")?;
+    }
+    let printed = Printed::of(&install.clang, &command.words(&stand_ins)[1..])?;
+    let refusal = printed.refusal();
+    ensure!(refusal.is_none(), "clang refuses {job}:\n{}", refusal.unwrap_or_default().as_bstr());
+
+    let real = |arg: &OsString| {
+        let restore = |arg: Vec<u8>, at: usize| {
+            arg.replace(stand_ins[at].as_os_str().as_bytes(), paths[at].as_os_str().as_bytes())
+        };
+        os(&job.inputs.iter().map(|input| input.0).fold(arg.as_bytes().to_vec(), restore))
+    };
+    Ok(Some(printed.commands.iter().map(|args| args.iter().map(real).collect()).collect()))
 }
 
 impl PrintedPlan<'_> {
