@@ -1,7 +1,8 @@
 //! A circuit breaker tells all of a user's hipdrv processes that a server has failed, so that one of them warns
 //! and the others do not wait for it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::sys::threads::lock;
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -78,19 +79,15 @@ impl CircuitBreaker {
         Self { store, key: Key::new(server), backoff, own: Mutex::default() }
     }
 
-    fn own(&self) -> MutexGuard<'_, Option<Outage>> {
-        self.own.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Whether a request that could meet this failure is to be left out for now.
     pub fn pauses(&self, request: Failure) -> bool {
-        let (own, of_all) = (*self.own(), self.store.iter().flat_map(|store| store.records(&self.key)));
+        let (own, of_all) = (*lock(&self.own), self.store.iter().flat_map(|store| store.records(&self.key)));
         own.into_iter().chain(of_all).any(|outage| outage.pauses(request, now()))
     }
 
     /// Notes a failure, and returns whether it is news.
     pub fn trip(&self, failure: Failure) -> bool {
-        let mut own = self.own();
+        let mut own = lock(&self.own);
         let (mut outage, mut is_news) = Outage::after(*own, failure, self.backoff, now());
         if let Some(store) = &self.store {
             let _ = store.update(&self.key, |earlier| {
@@ -103,7 +100,7 @@ impl CircuitBreaker {
     }
 
     pub fn reset(&self) {
-        *self.own() = None;
+        *lock(&self.own) = None;
         if let Some(store) = &self.store {
             let _ = std::fs::remove_file(store.path(&self.key.name));
         }

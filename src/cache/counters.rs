@@ -25,8 +25,5 @@ pub fn update(root: &Path, change: impl FnOnce(&mut Counters)) -> io::Result<Cou
 
 /// For a cache that cannot be written to.
 pub fn read(root: &Path) -> Counters {
-    fs::read(root.join("counters"))
-        .ok()
-        .and_then(|text| serde_json::from_slice(&text).ok())
-        .unwrap_or_default()
+    serde_json::from_slice(&fs::read(root.join("counters")).unwrap_or_default()).unwrap_or_default()
 }

@@ -139,11 +139,8 @@ impl LocalStore {
     pub fn trim(&self, limit: u64) -> Usage {
         let headers = trim(entries(self.root.join("headers")), limit / HEADERS_SHARE, Duration::ZERO);
         let all = entries(self.root.join("entries")).flat_map(|shard| entries(shard.path()));
-        let rest = trim(
-            all.chain(entries(self.root.join("toolchains"))),
-            limit.saturating_sub(headers.bytes),
-            Duration::ZERO,
-        );
+        let all = all.chain(entries(self.root.join("toolchains")));
+        let rest = trim(all, limit.saturating_sub(headers.bytes), Duration::ZERO);
         Usage { files: headers.files + rest.files, bytes: headers.bytes + rest.bytes }
     }
 

@@ -2,16 +2,16 @@
 //! compute, and keep what it computed.
 
 use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::PoisonError;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::{Area, Cache, EntryName, Key, Record, Store};
+use crate::sys::disk::create_with_mode;
 use crate::sys::disk::entry::{self, Digest};
 use crate::sys::lock::Claim;
+use crate::sys::threads::lock;
 
 /// The process that computes a record may hang, so others wait no longer than this.
 const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -110,7 +110,7 @@ impl Cache {
             }
             shared.add(&key, &record)
         });
-        self.uploads.lock().unwrap_or_else(PoisonError::into_inner).extend(upload);
+        lock(&self.uploads).extend(upload);
     }
 
     pub fn add_file(&self, file: &Path) -> Option<Digest> {
@@ -120,7 +120,7 @@ impl Cache {
     /// Writes the content with `digest` to a file. What comes from the shared store stays in the local one.
     pub fn restore_file(&self, digest: Digest, to: &Path, mode: u32) -> Option<()> {
         let name = EntryName::of_content(Area::Entries, digest);
-        let create = || File::options().write(true).create(true).truncate(true).mode(mode).open(to).ok();
+        let create = || create_with_mode(to, mode).ok();
         if self.local.copy_content(&name, &mut create()?).is_some() {
             return Some(());
         }

@@ -11,7 +11,7 @@ mod store;
 
 use std::io;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use anyhow::Result;
@@ -27,6 +27,7 @@ pub use size::max_size;
 pub use store::Store;
 
 use crate::sys::env::Env;
+use crate::sys::threads::lock;
 
 pub struct Cache {
     pub local: LocalStore,
@@ -58,7 +59,7 @@ impl Cache {
     /// Waits for the uploads, since a CI machine may be gone as soon as the build ends.
     pub fn finish_uploads(&self) -> Traffic {
         let Some(shared) = &self.shared else { return Traffic::default() };
-        let uploads = std::mem::take(&mut *self.uploads.lock().unwrap_or_else(PoisonError::into_inner));
+        let uploads = std::mem::take(&mut *lock(&self.uploads));
         let done = uploads.into_iter().filter_map(|upload| upload.join().ok()?.ok()).count();
         Traffic { uploads: done as u64, errors: shared.errors.load(Ordering::Relaxed) }
     }

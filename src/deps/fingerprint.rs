@@ -189,10 +189,8 @@ impl DepFingerprint {
             let (digest, stamp) = (disk::digest(path).map_err(|_| Bypass::HiddenInput)?, settled(path)?);
             fingerprint.add(path, stamp, digest, false);
         }
-        texts.push((
-            here,
-            Arc::new(Scanned { digest: Digest::default(), lookups: Lookups::of_options(&dependencies.cc1) }),
-        ));
+        let lookups = Lookups::of_options(&dependencies.cc1);
+        texts.push((here, Arc::new(Scanned { digest: Digest::default(), lookups })));
         fingerprint.steers_back_end |= texts.iter().any(|(_, text)| text.lookups.steers_back_end);
         fingerprint.names_time_macro |= texts.iter().any(|(_, text)| text.lookups.names_time_macro);
         Ok((fingerprint, texts))
@@ -217,10 +215,7 @@ impl DepFingerprint {
         let mut names: Vec<&[u8]> = dependencies.forced().map(|name| name.as_bytes()).collect();
         let precompiled: Vec<Vec<u8>> =
             names.iter().flat_map(|name| [b".pch", b".gch"].map(|end| [*name, end].concat())).collect();
-        quoted
-            .entry(here)
-            .or_default()
-            .extend(names.iter().copied().chain(precompiled.iter().map(Vec::as_slice)));
+        quoted.insert(here, names.iter().copied().chain(precompiled.iter().map(Vec::as_slice)).collect());
         names.extend(dependencies.looked_up.iter().map(Vec::as_slice));
         for (beside, lookups) in all() {
             names.extend(lookups.names.iter().map(|header| &header.name[..]));
@@ -265,12 +260,8 @@ impl DepFingerprint {
             for (path, stamp) in
                 search.found.iter().filter(|(path, stamp)| read.contains(stamp) && !seen.contains(path))
             {
-                fingerprint.add(
-                    path,
-                    *stamp,
-                    files.scan(path, *stamp).ok_or(Bypass::EditedMeanwhile)?.digest,
-                    false,
-                );
+                let text = files.scan(path, *stamp).ok_or(Bypass::EditedMeanwhile)?;
+                fingerprint.add(path, *stamp, text.digest, false);
             }
         }
         let with_inode = |folder: &&Path| SearchFolder {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -14,6 +14,7 @@ use crate::job::{Bypass, JobKind, Plan};
 use crate::sys::env::Env;
 use crate::sys::process::{Exit, Finished};
 use crate::sys::streams::eprint;
+use crate::sys::threads::lock;
 
 #[derive(Default)]
 struct JobLog {
@@ -44,13 +45,8 @@ pub struct EventLog<'a> {
 impl<'a> EventLog<'a> {
     pub fn open(plan: &'a Plan, subject: &'a Path, env: &Env) -> Result<Self> {
         let jobs = plan.jobs.iter().map(|_| Mutex::default()).collect();
-        Ok(Self {
-            plan,
-            subject,
-            explains: env.switch("HIPDRV_EXPLAIN", false)?,
-            trace: Trace::open(env)?,
-            jobs,
-        })
+        let (explains, trace) = (env.switch("HIPDRV_EXPLAIN", false)?, Trace::open(env)?);
+        Ok(Self { plan, subject, explains, trace, jobs })
     }
 
     pub fn is_tracing(&self) -> bool {
@@ -58,7 +54,7 @@ impl<'a> EventLog<'a> {
     }
 
     fn job(&self, index: usize) -> MutexGuard<'_, JobLog> {
-        self.jobs[index].lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.jobs[index])
     }
 
     /// Notes an event of the job at `index`, which waited for the jobs in `after`.
@@ -212,10 +208,8 @@ impl JobLog {
             let counted = |(Purpose(name), &count): (&Purpose, &usize)| {
                 if count > 1 { format!("{count} {name}") } else { (*name).to_owned() }
             };
-            parts.push(format!(
-                "added jobs: {}",
-                self.added.iter().map(counted).collect::<Vec<_>>().join(", ")
-            ));
+            let added: Vec<String> = self.added.iter().map(counted).collect();
+            parts.push(format!("added jobs: {}", added.join(", ")));
         }
         Some(parts.join("; ")).filter(|text| !text.is_empty())
     }

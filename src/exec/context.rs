@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ use crate::job::{Command, JobKind, Side};
 use crate::run::{Node, Task};
 use crate::sys::process::{Exit, Finished, Launch};
 use crate::sys::streams::eprint;
+use crate::sys::threads::lock;
 use crate::text::command_line;
 
 /// Larger steps and huge pages for glibc's allocator, which save clang about a tenth of its time.
@@ -104,12 +105,12 @@ impl<'a> JobContext<'a> {
     }
 
     pub fn estimate(&self) -> Estimate {
-        let mut estimate = self.state.estimate.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut estimate = lock(&self.state.estimate);
         *estimate.get_or_insert_with(|| Estimate::guess(&self.task))
     }
 
     pub fn set_estimate(&self, estimate: Estimate) {
-        *self.state.estimate.lock().unwrap_or_else(PoisonError::into_inner) = Some(estimate);
+        *lock(&self.state.estimate) = Some(estimate);
     }
 
     /// Waits behind all longer jobs. Call it before heavy work; only the first call waits.

@@ -1,7 +1,5 @@
 //! What all the jobs of one command share.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -11,7 +9,7 @@ use crate::cache::{self, Cache, LocalStore};
 use crate::deps::Files;
 use crate::events::{Counter, EventLog};
 use crate::job::{Action, Plan};
-use crate::sys::disk::Stamp;
+use crate::sys::disk::{Stamp, read_start};
 use crate::sys::env::Env;
 use crate::toolchain::Toolchain;
 
@@ -29,11 +27,6 @@ pub struct Session<'a> {
     pub is_lld_wrapped: bool,
     /// This program's path, if each job is to be shown as it starts.
     pub(super) announces_as: Option<PathBuf>,
-}
-
-fn is_script(path: &Path) -> bool {
-    let mut start = [0; 2];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }
 
 fn open_cache(env: &Env, log: &EventLog) -> Result<Option<Cache>> {
@@ -72,7 +65,7 @@ impl<'a> Session<'a> {
             files: Files::new(),
             is_clang_wrapped: Stamp::of(&toolchain.install.clang)
                 != Stamp::of(toolchain.facts.real_clang.as_ref()),
-            is_lld_wrapped: lld.is_some_and(|lld| is_script(lld)),
+            is_lld_wrapped: lld.is_some_and(|lld| read_start(lld, 2) == b"#!"),
             plan,
             toolchain,
             env,

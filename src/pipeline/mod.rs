@@ -16,7 +16,7 @@ use crate::exec::{CompileInvocation, InProcess, JobContext, Local, Session};
 use crate::job::step::Step;
 use crate::job::{Action, Bypass, Command, Compile};
 use crate::run::{Coroutine, Executor, Node, Task};
-use crate::shortcuts::{self, Chain, CommandOutput, CompileRequest, Output, Request, Shortcut};
+use crate::shortcuts::{self, Chain, CommandOutput, CompileRequest, Output, Request, Shortcut, Succeeded};
 use crate::steps::{self, CannotEmbed};
 use crate::sys::disk::{Destination, has_text, replace_unsupervised, rewrite_lines};
 use crate::sys::process::{Exit, Finished};
@@ -117,7 +117,9 @@ impl<'a> Pipeline<'a> {
             context.log(Event::Bypassed(reason.clone()));
         }
         for shortcut in self.shortcuts.iter().filter(|_| output.exit.status.success()) {
-            shortcut.keep(request.clone(), &output, self.chain()).await?;
+            shortcut
+                .keep(Succeeded { request: request.clone(), output: &output, chain: self.chain() })
+                .await?;
         }
         Ok(output)
     }

@@ -114,11 +114,8 @@ impl Verifier {
             self.report(context, &chain.infos(&quick.made_by).collect::<Vec<_>>(), difference)?;
             return Ok(plain);
         }
-        context.note(if is_same {
-            "verified: the same bytes"
-        } else {
-            "verified: the same code, in another order"
-        });
+        let sameness = if is_same { "bytes" } else { "code, in another order" };
+        context.note(format!("verified: the same {sameness}"));
         if is_reordered {
             fs::copy(quick_file, file)?;
         }

@@ -74,6 +74,13 @@ impl From<Output> for Answer {
     }
 }
 
+/// A job that has succeeded, with the whole list of shortcuts.
+pub struct Succeeded<'a, 'o> {
+    pub request: Request<'a>,
+    pub output: &'o Output,
+    pub chain: Chain<'a>,
+}
+
 /// A shortcut lives as long as one command. It implements the methods of the stage that it serves.
 pub trait Shortcut: Sync {
     fn info(&self) -> &'static Info;
@@ -95,12 +102,7 @@ pub trait Shortcut: Sync {
     }
 
     /// Learns from a job that has succeeded, whatever served it.
-    fn keep<'a: 'o, 'o>(
-        &'a self,
-        _request: Request<'a>,
-        _output: &'o Output,
-        _chain: Chain<'a>,
-    ) -> BoxFuture<'o, Result<()>> {
+    fn keep<'a: 'o, 'o>(&'a self, _job: Succeeded<'a, 'o>) -> BoxFuture<'o, Result<()>> {
         Box::pin(async { Ok(()) })
     }
 
@@ -141,10 +143,8 @@ impl<'a> Chain<'a> {
         for (index, shortcut) in self.all.iter().enumerate().skip(self.next) {
             if !is_allowed(&**shortcut, context.session) {
                 if shortcut.is_on() {
-                    context.note(format!(
-                        "{} is not tried, since it once made a difference",
-                        shortcut.info().name
-                    ));
+                    let name = shortcut.info().name;
+                    context.note(format!("{name} is not tried, since it once made a difference"));
                 }
                 continue;
             }

@@ -47,9 +47,8 @@ impl<'a> Request<'a> {
         let CompileRequest { clang, flags, action, inspectors, needs_ir, .. } = match self {
             Self::Compile(request) => request,
             Self::DeviceLink(context, command) => {
-                return Ok(Outcome::Done(
-                    Output::of_process(context.run_plainly(purpose, command).await?).into(),
-                ));
+                let finished = context.run_plainly(purpose, command).await?;
+                return Ok(Outcome::Done(Output::of_process(finished).into()));
             }
         };
         clang.context.acquire_slot().await;
@@ -58,16 +57,9 @@ impl<'a> Request<'a> {
             Attempt::Finished { ran, dependencies, front_end } => {
                 clang.context.adopt(&ran)?;
                 let includes_files = front_end.as_ref().map(|front_end| front_end.summary.includes_files);
+                let dependencies = dependencies.map(|dependencies| *dependencies);
                 let output = Output::of_process(ran.finished);
-                Outcome::Done(
-                    Output {
-                        dependencies: dependencies.map(|dependencies| *dependencies),
-                        front_end,
-                        includes_files,
-                        ..output
-                    }
-                    .into(),
-                )
+                Outcome::Done(Output { dependencies, front_end, includes_files, ..output }.into())
             }
         })
     }

@@ -66,11 +66,8 @@ fn difference(key: &CompileKey, earlier: &CompileKey, source: &Path) -> Miss {
     let option = |name: &str, text: String| Miss::new(CauseKind::OptionChanged, name, text);
     let is_id = |word: &String| word.starts_with("-cuid=");
     if now.clang != then.clang || now.cpu != then.cpu {
-        return Miss::new(
-            CauseKind::ToolchainChanged,
-            "clang",
-            if now.cpu == then.cpu { "clang changed" } else { "the CPU changed" },
-        );
+        let text = if now.cpu == then.cpu { "clang changed" } else { "the CPU changed" };
+        return Miss::new(CauseKind::ToolchainChanged, "clang", text);
     }
     if let Some((name, _)) = variable(now, then).or_else(|| variable(then, now)) {
         return Miss::new(CauseKind::VariableChanged, &name, format!("the variable {name} changed"));

@@ -52,11 +52,7 @@ pub fn look_up(cache: &Cache, request: &CompileRequest, chain: Chain) -> Result<
             entry.fingerprint.forget_stamps();
         }
         let restored = match chain.first_barred(&entry.made_by, session) {
-            Some(name) => Err(Miss::new(
-                CauseKind::VariableChanged,
-                name,
-                format!("it was made with {name}, which is off"),
-            )),
+            Some(name) => Err(barred(name)),
             None => restore(cache, request, &mut entry),
         };
         if let Err(miss) = restored {
@@ -99,6 +95,10 @@ pub fn check(fingerprint: &DepFingerprint, files: &Files) -> Result<(), Miss> {
         Some(Change::Gone(path)) => Miss::of_file(CauseKind::SearchChanged, &path, "is gone"),
         None => return Ok(()),
     })
+}
+
+fn barred(shortcut: &str) -> Miss {
+    Miss::new(CauseKind::VariableChanged, shortcut, format!("it was made with {shortcut}, which is off"))
 }
 
 pub fn evicted() -> Miss {

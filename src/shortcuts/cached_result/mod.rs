@@ -8,7 +8,7 @@ mod other_checkout;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 
-use super::{Answer, Chain, Info, MadeBy, Output, Request, Shortcut, Trust};
+use super::{Answer, Chain, Info, MadeBy, Output, Request, Shortcut, Succeeded, Trust};
 use crate::cache::Tier;
 use crate::events::{Event, Served};
 use crate::exec::ActionResult;
@@ -22,12 +22,8 @@ pub fn new() -> Box<dyn Shortcut> {
 }
 
 fn hit(tier: Tier, result: &ActionResult, made_by: MadeBy) -> Output {
-    Output::spared(
-        &INFO,
-        if tier == Tier::Local { Served::Hit } else { Served::SharedHit },
-        result.time,
-        made_by,
-    )
+    let served = if tier == Tier::Local { Served::Hit } else { Served::SharedHit };
+    Output::spared(&INFO, served, result.time, made_by)
 }
 
 impl Shortcut for CachedResult {
@@ -54,12 +50,8 @@ impl Shortcut for CachedResult {
         })
     }
 
-    fn keep<'a: 'o, 'o>(
-        &'a self,
-        request: Request<'a>,
-        output: &'o Output,
-        chain: Chain<'a>,
-    ) -> BoxFuture<'o, Result<()>> {
+    fn keep<'a: 'o, 'o>(&'a self, job: Succeeded<'a, 'o>) -> BoxFuture<'o, Result<()>> {
+        let Succeeded { request, output, chain } = job;
         if let Some(cache) = request.context().session.cache.as_ref().filter(|_| !output.served.is_hit()) {
             match &request {
                 Request::Compile(request) => {

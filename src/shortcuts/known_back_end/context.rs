@@ -24,11 +24,8 @@ pub fn hash(fingerprint: &DepFingerprint, messages: &BackEndMessages, unit: &[u8
 fn hash_steered_text(unit: &[u8]) -> Digest {
     let (mut hasher, mut depth, mut since) = (Hasher::new(), 0usize, None);
     for line in preprocessed::lines(unit) {
-        match line
-            .pragma()
-            .and_then(|pragma| pragma.split_once_str(" diagnostic "))
-            .map(|(_, rest)| rest.trim())
-        {
+        let setting = line.pragma().and_then(|pragma| pragma.split_once_str(" diagnostic "));
+        match setting.map(|(_, rest)| rest.trim()) {
             Some(b"push") => depth += 1,
             Some(b"pop") => depth = depth.saturating_sub(1),
             Some(rest)

@@ -15,15 +15,17 @@ use bstr::BString;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Chain, CompileRequest, Info, MadeBy, Outcome, Output, Request, Shortcut, Trust};
+use super::{
+    Answer, Chain, CompileRequest, Info, MadeBy, Outcome, Output, Request, Shortcut, Succeeded, Trust,
+};
 use crate::cache::{Cache, Key, Record};
 use crate::deps::DepFingerprint;
 use crate::diagnostics::BackEndMessages;
 use crate::events::Served;
 use crate::exec::{ActionResult, CompileInvocation, FrontEnd, Session, outputs, outputs_hold};
 use crate::job::{Bypass, Side};
-use crate::sys::disk::Input;
 use crate::sys::disk::entry::Digest;
+use crate::sys::disk::read_start;
 use crate::sys::process::Finished;
 
 const INFO: Info = Info { name: "a known back end", declines_as: None, trust: Trust::Exact };
@@ -63,14 +65,8 @@ struct KnownBackEnd {
 }
 
 pub fn new(session: &Session) -> Result<Box<dyn Shortcut>> {
-    let least_time = match session.env.text("HIPDRV_BACK_END_MS") {
-        Some(text) => Duration::from_millis(
-            text.parse()
-                .ok()
-                .with_context(|| format!("HIPDRV_BACK_END_MS is '{text}'\n  help: give a whole number"))?,
-        ),
-        None => PREPROCESS_TIME,
-    };
+    let asked = session.env.parsed("HIPDRV_BACK_END_MS", "a whole number", |_| true)?;
+    let least_time = asked.map_or(PREPROCESS_TIME, Duration::from_millis);
     Ok(Box::new(KnownBackEnd { least_time }))
 }
 
@@ -101,12 +97,8 @@ impl Shortcut for KnownBackEnd {
         })
     }
 
-    fn keep<'a: 'o, 'o>(
-        &'a self,
-        request: Request<'a>,
-        output: &'o Output,
-        _: Chain<'a>,
-    ) -> BoxFuture<'o, Result<()>> {
+    fn keep<'a: 'o, 'o>(&'a self, job: Succeeded<'a, 'o>) -> BoxFuture<'o, Result<()>> {
+        let Succeeded { request, output, .. } = job;
         Box::pin(async move {
             if let (Some(cache), Request::Compile(request)) = (&request.context().session.cache, &request)
                 && let (Some(front_end), Some(process)) = (&output.front_end, &output.process)
@@ -227,10 +219,7 @@ async fn learn(
     } else {
         None
     };
-    let is_elf = outputs(task)
-        .next()
-        .and_then(|path| Input::open(path).ok())
-        .is_some_and(|file| file.starts_with(&object::elf::ELFMAG));
+    let is_elf = outputs(task).next().is_some_and(|path| read_start(path, 4) == object::elf::ELFMAG);
     let folder = Some(current_folder(clang))
         .filter(|folder| dependencies.cc1.records_folder() || outputs_hold(task, folder));
     Ok(context.zip(ActionResult::store(cache, task, output.time)).map(|(context, result)| CodegenEntry {

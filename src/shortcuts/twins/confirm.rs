@@ -66,30 +66,14 @@ async fn confirm(context: &JobContext<'_>, from: &str, to: &str) -> Result<Optio
     fs::write(&probe, PROBE)?;
     fs::write(&calls, calls_both_ways(from, to))?;
     let outputs = [(); 5].map(|()| context.new_file("out"));
-    let process = |program: &Path, args: Vec<Arg>| {
-        context.process(CONFIRM, &Command { program: program.into(), args, stdin: None })
-    };
+    let process = |program: &Path, args: Vec<Arg>| context.process(CONFIRM, &Command::new(program, args));
     let compile = |gpu: &str, product: &str, output: &Path| {
-        let target =
-            args!["--target=amdgcn-amd-amdhsa", format!("-mcpu={gpu}"), "-nogpulib", "-cl-no-stdinc"];
-        process(
-            &toolchain.install.clang,
-            [target, args!["-c", product, "-O2", "-w", &probe, "-o", output]].concat(),
-        )
+        let mut args = args!["--target=amdgcn-amd-amdhsa", format!("-mcpu={gpu}"), "-nogpulib"];
+        args.extend(args!["-cl-no-stdinc", "-c", product, "-O2", "-w", &probe, "-o", output]);
+        process(&toolchain.install.clang, args)
     };
-    let inline = args![
-        "-cc1",
-        "-triple",
-        "amdgcn-amd-amdhsa",
-        "-O2",
-        "-w",
-        "-emit-llvm",
-        "-o",
-        &outputs[4],
-        "-x",
-        "ir",
-        &calls
-    ];
+    let mut inline = args!["-cc1", "-triple", "amdgcn-amd-amdhsa", "-O2", "-w", "-emit-llvm"];
+    inline.extend(args!["-o", &outputs[4], "-x", "ir", &calls]);
     let processes = [
         compile(from, "-fno-lto", &outputs[0]),
         compile(to, "-fno-lto", &outputs[1]),

@@ -57,11 +57,8 @@ fn hash_without_gpu_macros(text: &[u8], gpu: &str) -> Result<(Digest, Vec<BStrin
     let (predefined, rest) = text.split_at(text.find("\"<command line>\"").unwrap_or(0));
     let (mut hasher, mut names) = (blake3::Hasher::new(), Vec::new());
     for line in predefined.lines_with_terminator() {
-        match line
-            .strip_prefix(b"#define ")
-            .filter(|_| line.contains_str(gpu))
-            .and_then(|rest| rest.fields().next())
-        {
+        let definition = line.strip_prefix(b"#define ").filter(|_| line.contains_str(gpu));
+        match definition.and_then(|rest| rest.fields().next()) {
             Some(name) if rest.contains_str(name) => return Err(Reason::AsksForGpu(name.into())),
             Some(name) => names.push(name.into()),
             None => _ = hasher.update(line),

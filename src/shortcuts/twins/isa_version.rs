@@ -85,10 +85,9 @@ impl<'a> VersionUses<'a> {
     }
 
     fn decide(&mut self, outcomes: &[i32]) {
-        self.is_alike
-            .iter_mut()
-            .zip(outcomes)
-            .for_each(|(is_alike, outcome)| *is_alike &= *outcome == outcomes[0]);
+        for (is_alike, outcome) in self.is_alike.iter_mut().zip(outcomes) {
+            *is_alike &= *outcome == outcomes[0];
+        }
     }
 
     fn follow_case(&mut self, line: &[u8]) -> Option<()> {

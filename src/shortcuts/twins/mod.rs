@@ -12,9 +12,8 @@ mod family;
 mod isa_version;
 mod retarget;
 
-use std::fs::{self, File};
+use std::fs::{self};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -23,12 +22,13 @@ use async_lock::OnceCell;
 use bstr::{BString, ByteSlice};
 use futures_util::future::BoxFuture;
 
-use super::{Answer, Chain, Info, MadeBy, Outcome, Output, Request, Shortcut, Trust};
+use super::{Answer, Chain, Info, MadeBy, Outcome, Output, Request, Shortcut, Succeeded, Trust};
 use crate::events::Served;
 use crate::events::trace::CauseKind;
 use crate::exec::{JobContext, Session, output_mode, outputs};
 use crate::job::JobKind;
 use crate::run::Task;
+use crate::sys::disk::create_with_mode;
 use evidence::Evidence;
 use family::{isa_versions, processor, twins_of};
 use retarget::Retarget;
@@ -120,12 +120,8 @@ impl Shortcut for Twins {
         })
     }
 
-    fn keep<'a: 'o, 'o>(
-        &'a self,
-        request: Request<'a>,
-        output: &'o Output,
-        _: Chain<'a>,
-    ) -> BoxFuture<'o, Result<()>> {
+    fn keep<'a: 'o, 'o>(&'a self, job: Succeeded<'a, 'o>) -> BoxFuture<'o, Result<()>> {
+        let Succeeded { request, output, .. } = job;
         let alike_versions = output.annotation(&INFO).unwrap_or_default();
         let leader = Leader { alike_versions, made_by: output.made_by.clone(), time: output.time };
         let _ = self.leaders[request.context().task.index].set(leader);
@@ -213,13 +209,7 @@ impl Twins {
         {
             return Err(Reason::HoldsGpu(from.into()).into());
         }
-        File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(output_mode(task))
-            .open(file)?
-            .write_all(&data)?;
+        create_with_mode(file, output_mode(task))?.write_all(&data)?;
         fs::write(task.stderr(), messages)?;
         context.note(format!("made from the result for {from}, its twin"));
         let mut output = Output::spared(&INFO, Served::Twin, leader.time, leader.made_by.clone());

@@ -3,20 +3,21 @@
 //! Putting them together again takes a temporary folder and a dozen files, which is most of the time of such
 //! a build. A command that printed anything is never kept.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::{Chain, CommandOutput, Info, MadeBy, Output, Request, Shortcut, StoredFile, Trust};
+use super::{Chain, CommandOutput, Info, MadeBy, Shortcut, StoredFile, Succeeded, Trust};
 use crate::cache::{Key, Record};
 use crate::deps::DepFingerprint;
 use crate::exec::{Compiler, JobContext, Session, output_mode, own_cpu};
 use crate::job::{Action, JobKind, Place, Plan};
 use crate::sys::disk::entry::{Digest, digest_of};
 use crate::sys::disk::{Stamp, has_text};
+use crate::sys::threads::lock;
 
 const INFO: Info = Info { name: "an unchanged command", declines_as: None, trust: Trust::Stored };
 /// A larger output takes so long to copy that the shortcut would only fill the cache.
@@ -98,12 +99,6 @@ fn join(plan: &Plan, parts: Vec<JobPart>) -> Option<CommandRecord> {
     Some(CommandRecord { fingerprint, made_by, output: CommandOutput { files, saved } })
 }
 
-impl UnchangedCommand {
-    fn parts(&self) -> MutexGuard<'_, Vec<JobPart>> {
-        self.parts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Shortcut for UnchangedCommand {
     fn info(&self) -> &'static Info {
         &INFO
@@ -123,15 +118,11 @@ impl Shortcut for UnchangedCommand {
         Some(record.output)
     }
 
-    fn keep<'a: 'o, 'o>(
-        &'a self,
-        request: Request<'a>,
-        output: &'o Output,
-        chain: Chain<'a>,
-    ) -> BoxFuture<'o, Result<()>> {
+    fn keep<'a: 'o, 'o>(&'a self, job: Succeeded<'a, 'o>) -> BoxFuture<'o, Result<()>> {
+        let Succeeded { request, output, chain } = job;
         // The bytes of a whole command are verified as they are, so they must not vary.
         if self.key.is_some() && output.bypass.is_none() && chain.is_exact(&output.made_by) {
-            self.parts()[request.context().task.index] = JobPart {
+            lock(&self.parts)[request.context().task.index] = JobPart {
                 time: Some(output.time),
                 fingerprint: output.fingerprint.clone(),
                 made_by: output.made_by.clone(),
@@ -150,18 +141,15 @@ impl Shortcut for UnchangedCommand {
         let delivered = task.job.outputs.iter().filter(|file| is_delivered(&session.plan.files[file.0]));
         let files = delivered.map(|&file| {
             task.path(file).metadata().ok().filter(|found| found.len() <= MAX_OUTPUT_SIZE)?;
-            Some(StoredFile {
-                file: file.0,
-                content: cache.add_file(task.path(file))?,
-                mode: output_mode(task),
-            })
+            let content = cache.add_file(task.path(file))?;
+            Some(StoredFile { file: file.0, content, mode: output_mode(task) })
         });
         let files = files.collect();
-        self.parts()[task.index].files = files;
+        lock(&self.parts)[task.index].files = files;
     }
 
     fn finish(&self, session: &Session) {
-        let record = join(session.plan, std::mem::take(&mut self.parts()));
+        let record = join(session.plan, std::mem::take(&mut lock(&self.parts)));
         if let (Some(cache), Some(key), Some(record)) = (&session.cache, self.key, record) {
             cache.put(Key::new(&key), record);
         }

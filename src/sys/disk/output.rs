@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufReader, BufWriter, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -99,6 +99,10 @@ pub fn replace_unsupervised(
     let draft = path.with_file_name(unique_name(".hipdrv-"));
     rustix::fs::linkat(CWD, handle, CWD, &draft, AtFlags::SYMLINK_FOLLOW).ok()?;
     fs::rename(&draft, path).inspect_err(|_| _ = fs::remove_file(&draft)).ok()
+}
+
+pub fn create_with_mode(path: &Path, mode: u32) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(mode).open(path)
 }
 
 pub fn rewrite_lines(

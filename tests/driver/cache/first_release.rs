@@ -15,7 +15,7 @@ fn its_counts_are_read_and_it_can_be_trimmed_and_cleared() {
     let project = with_old_cache();
     // All files but that of the counters.
     let entries = || files_in(&project.beside("cache/v1")).len() - 1;
-    let (stats, before) = (project.new_stats(), entries());
+    let (before, stats) = (entries(), project.new_stats());
     assert_eq!([&stats["hits"], &stats["misses"], &stats["files"]], [3, 3, before]);
     project.hipdrv("cache trim").env("HIPDRV_CACHE_SIZE", "30k").ok();
     assert!((1..before).contains(&entries()) && project.new_stats()["bytes"].as_u64() <= Some(30_000));
