@@ -15,6 +15,8 @@ use crate::sys::threads::lock;
 
 /// The process that computes a record may hang, so others wait no longer than this.
 const MAX_WAIT: Duration = Duration::from_secs(30);
+/// Many records go to or come from a shared store over this many connections.
+const MAX_REQUESTS: usize = 16;
 
 /// The store in which a record was found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,6 +78,19 @@ impl Cache {
         Some(record)
     }
 
+    /// Returns the newest record under each key. A shared store is asked for several at once.
+    pub fn get_all<R: Record>(&self, keys: &[Key<R>]) -> Vec<Option<R>> {
+        let get_each = |keys: &[Key<R>]| keys.iter().map(|key| self.get(key)).collect::<Vec<_>>();
+        if self.shared.is_none() || keys.is_empty() {
+            return get_each(keys);
+        }
+        std::thread::scope(|scope| {
+            let shares = keys.chunks(keys.len().div_ceil(MAX_REQUESTS));
+            let threads: Vec<_> = shares.map(|keys| scope.spawn(move || get_each(keys))).collect();
+            threads.into_iter().flat_map(|thread| thread.join().expect("a lookup does not panic")).collect()
+        })
+    }
+
     /// Takes the right to compute the record under `key`, or if `may_wait` waits for the process that has it.
     pub async fn take_turn<R: Record>(&self, key: &Key<R>, may_wait: bool) -> Turn {
         let path = self.local.path(&key.name).with_extension("claim");
@@ -95,22 +110,33 @@ impl Cache {
         let _ = self.local.add(key, record);
     }
 
-    /// Keeps a record, and uploads a shared one on a thread of its own, so that the job's slot goes to the next.
     pub fn put<R: Record>(&self, key: Key<R>, record: R) {
-        self.put_locally(&key, &record);
-        let Some(shared) = self.shared.clone().filter(|shared| R::IS_SHARED && shared.takes_uploads()) else {
+        self.put_all(vec![(key, record)]);
+    }
+
+    /// Keeps records, and uploads shared ones on threads of their own, so that the job's slot goes to the next.
+    pub fn put_all<R: Record>(&self, mut records: Vec<(Key<R>, R)>) {
+        records.iter().for_each(|(key, record)| self.put_locally(key, record));
+        let Some(shared) = self.shared.as_ref().filter(|shared| R::IS_SHARED && shared.takes_uploads())
+        else {
             return;
         };
-        let local = self.local.clone();
-        let upload = std::thread::Builder::new().spawn(move || {
-            // The record goes last, so that nobody finds one whose files are not there yet.
-            for digest in record.contents() {
-                let name = EntryName::of_content(Area::Entries, digest);
-                shared.put_once(&name, &local.path(&name))?;
-            }
-            shared.add(&key, &record)
-        });
-        lock(&self.uploads).extend(upload);
+        let share = records.len().div_ceil(MAX_REQUESTS);
+        while !records.is_empty() {
+            let own = records.split_off(records.len().saturating_sub(share));
+            let (shared, local) = (shared.clone(), self.local.clone());
+            let upload = std::thread::Builder::new().spawn(move || {
+                own.into_iter().try_for_each(|(key, record)| {
+                    // The record goes last, so that nobody finds one whose files are not there yet.
+                    for digest in record.contents() {
+                        let name = EntryName::of_content(Area::Entries, digest);
+                        shared.put_once(&name, &local.path(&name))?;
+                    }
+                    shared.add(&key, &record)
+                })
+            });
+            lock(&self.uploads).extend(upload);
+        }
     }
 
     pub fn add_file(&self, file: &Path) -> Option<Digest> {

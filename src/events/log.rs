@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 
 use super::counter::counted_kind;
-use super::trace::{Cause, CauseKind, Trace, TraceRecord};
+use super::trace::{Cause, CauseKind, Phases, Trace, TraceRecord};
 use super::{Counter, Event, Miss, Purpose, Served, without_value};
 use crate::job::{Bypass, JobKind, Plan};
 use crate::sys::env::Env;
@@ -28,6 +28,7 @@ struct JobLog {
     declined: Vec<Cause>,
     notes: Vec<String>,
     counted: Vec<Counter>,
+    phases: Option<Phases>,
     /// The process that gave the job's result, if one did, and how many were run for other purposes.
     own: Option<Finished>,
     added: BTreeMap<Purpose, usize>,
@@ -73,6 +74,7 @@ impl<'a> EventLog<'a> {
                 let what = match cause.kind {
                     CauseKind::NoHeaderReuse => "no header reuse",
                     CauseKind::NoTwin => "no twin",
+                    CauseKind::NotByKernel => "its code is generated whole",
                     _ => "runs here, not on the cluster",
                 };
                 log.notes.push(format!("{what}: {}", cause.subject));
@@ -92,6 +94,7 @@ impl<'a> EventLog<'a> {
             }
             Event::Note(text) => log.notes.push(text),
             Event::Counted(counter) => log.counted.push(counter),
+            Event::Phases(phases) => log.phases = Some(phases),
             Event::Ended { served, saved, whole } => {
                 (log.served, log.saved) = (Some(served), saved);
                 // Neither a wait for a slot nor an added job's cost is its own.
@@ -120,6 +123,7 @@ impl<'a> EventLog<'a> {
                 served => served,
             };
             (record.saved, record.fallbacks) = (log.saved.as_micros() as u64, log.declined.clone());
+            record.phases = log.phases.clone();
         } else {
             (record.purpose, record.failed) = (Some(purpose.0.to_owned()), false);
         }

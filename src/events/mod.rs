@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use counter::Counter;
 pub use log::EventLog;
-use trace::{Cause, CauseKind};
+use trace::{Cause, CauseKind, Phases};
 
 use crate::job::Bypass;
 use crate::sys::process::Finished;
@@ -34,6 +34,8 @@ pub enum Event {
     /// `HIPDRV_EXPLAIN` shows this text.
     Note(String),
     Counted(Counter),
+    /// The job's time is known phase by phase.
+    Phases(Phases),
     /// `whole` spans all that was done for the job.
     Ended {
         served: Served,

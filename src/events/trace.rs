@@ -52,9 +52,22 @@ pub struct TraceRecord {
     /// Why shortcuts that were tried did not serve it.
     #[serde(default)]
     pub fallbacks: Vec<Cause>,
+    /// Where its time went, if its code was generated in processes of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phases: Option<Phases>,
     /// Which hipdrv process wrote it, counted by [`read`]. `number` and `after` are local to that.
     #[serde(skip)]
     pub process: usize,
+}
+
+/// Times are in microseconds. A device link has no front end.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Phases {
+    pub front_end: u64,
+    pub optimizer: u64,
+    pub code_generation: u64,
+    /// The costliest kernels' symbols, each with an estimate of its code generation.
+    pub kernels: Vec<(String, u64)>,
 }
 
 /// A reason for work, in a form that a report can group by.
@@ -85,6 +98,7 @@ pub enum CauseKind {
     NoHeaderReuse,
     NoTwin,
     NoCluster,
+    NotByKernel,
 }
 
 pub struct Trace {
@@ -143,6 +157,7 @@ impl Trace {
             after: Vec::new(),
             miss: None,
             fallbacks: Vec::new(),
+            phases: None,
             process: 0,
         }
     }

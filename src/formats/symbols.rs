@@ -10,6 +10,8 @@ pub struct Symbol<'a> {
     pub name: &'a [u8],
     pub defined: bool,
     pub weak: bool,
+    /// The visibility has ELF's number.
+    pub visibility: u8,
 }
 
 /// Of a shared library, only what it needs: what it defines keeps no archive member out.
@@ -27,7 +29,8 @@ pub fn global(data: &[u8]) -> Result<Vec<Symbol<'_>>, FormatError> {
     wanted
         .map(|symbol| {
             let weak = symbol.is_weak() || symbol.is_common();
-            Ok(Symbol { name: symbol.name_bytes()?, defined: !symbol.is_undefined(), weak })
+            let visibility = symbol.flags().elf_visibility().map_or(0, |visibility| visibility.0);
+            Ok(Symbol { name: symbol.name_bytes()?, defined: !symbol.is_undefined(), weak, visibility })
         })
         .collect()
 }

@@ -37,6 +37,10 @@ impl Arg {
         if let Self::File(_, file) = self { Some(*file) } else { None }
     }
 
+    pub fn text(&self) -> Option<&OsString> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
     pub fn path(&self, paths: &[PathBuf]) -> PathBuf {
         self.resolve(paths).into()
     }

@@ -66,6 +66,8 @@ pub struct CachePolicy {
     pub driver_search: DriverSearch,
     pub location: Location,
     pub uses_own_cpu: bool,
+    /// Whether clang includes HIP's own headers before the source.
+    pub has_hip_headers: bool,
     /// The flags less `-D` and `-U`. After a precompiled header, those would undo what it made of the macros.
     pub flags_without_macros: Vec<OsString>,
     /// Whether its options let it show its IR, and leave its output to follow from that and them.

@@ -35,6 +35,8 @@ fn all_shortcuts(session: &Session) -> Result<Vec<Box<dyn Shortcut>>> {
         shortcuts::header_reuse::new(session)?,
         // The back end.
         shortcuts::known_back_end::new(session)?,
+        // Code generation.
+        shortcuts::kernels::new(session)?,
     ])
 }
 

@@ -48,6 +48,7 @@ impl Planner<'_> {
             driver_search: driver_search(options, gpu.is_some()),
             location,
             uses_own_cpu: options.have(Trait::UsesOwnCpu),
+            has_hip_headers: !options.has(Id::NoGpuInc),
             follows_from_ir: !options.have(Trait::HidesIr),
             preprocessed_is_complete: !options.have(Trait::BeyondPreprocessedText),
             headers,

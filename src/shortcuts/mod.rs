@@ -7,6 +7,7 @@
 pub mod cached_result;
 pub mod cluster;
 pub mod header_reuse;
+pub mod kernels;
 pub mod known_back_end;
 pub mod twins;
 pub mod unchanged_command;

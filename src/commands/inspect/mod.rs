@@ -7,7 +7,7 @@ mod filter;
 mod gate;
 mod gpu;
 mod listing;
-mod names;
+pub(super) mod names;
 mod printer;
 mod ranking;
 mod resources;

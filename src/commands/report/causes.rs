@@ -97,6 +97,7 @@ fn describe(Cause { kind, subject }: &Cause, jobs: usize, compiles: usize) -> St
         }
         CauseKind::NoTwin => because("could not share a compile with another GPU"),
         CauseKind::NoCluster => because("ran here and not on the cluster"),
+        CauseKind::NotByKernel => because("generated all kernels in one process"),
     }
 }
 
@@ -128,6 +129,9 @@ fn advice(Cause { kind, subject }: &Cause) -> String {
             "keep tests of one GPU's name out of common headers, or build for a generic target"
         }
         CauseKind::NoCluster => "check that HIPDRV_REMOTE answers, and that its workers have this toolchain",
+        CauseKind::NotByKernel => {
+            "move what it names into a file of its own, so that the other kernels are cached"
+        }
     }
     .to_owned()
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::causes::{self, ExplainedCause};
 use super::critical_path;
 use crate::events::Served;
-use crate::events::trace::TraceRecord;
+use crate::events::trace::{Phases, TraceRecord};
 use crate::job::JobKind;
 
 #[derive(Serialize)]
@@ -28,6 +28,27 @@ pub struct Summary<'a> {
     pub sides: Vec<Group<'a>>,
     pub served: Vec<Group<'a>>,
     pub purposes: Vec<Group<'a>>,
+    pub phases: Vec<JobPhases<'a>>,
+    pub kernels: Vec<KernelTime<'a>>,
+}
+
+/// Where the time went of a job whose code was generated in processes of their own.
+#[derive(Serialize)]
+pub struct JobPhases<'a> {
+    pub source: &'a str,
+    pub side: &'a str,
+    pub front_end_seconds: f64,
+    pub optimizer_seconds: f64,
+    pub code_generation_seconds: f64,
+}
+
+/// An estimate of what one kernel's code generation takes.
+#[derive(Serialize)]
+pub struct KernelTime<'a> {
+    pub source: &'a str,
+    pub side: &'a str,
+    pub symbol: &'a str,
+    pub seconds: f64,
 }
 
 /// One job of the critical path.
@@ -87,6 +108,8 @@ impl<'a> Summary<'a> {
             sides: slowest_first(records, |record| Some(&record.side)),
             served: slowest_first(records, |record| Some(record.served.name())),
             purposes: slowest_first(records, |record| record.purpose.as_deref()),
+            phases: slowest_phases(records),
+            kernels: costliest_kernels(records),
         }
     }
 
@@ -126,6 +149,36 @@ fn slowest_first(records: &[TraceRecord], name: impl Fn(&TraceRecord) -> Option<
         by_name.into_iter().map(|(name, own)| Group { name, figures: Figures::of(&own) }).collect();
     groups.sort_by(|a, b| b.figures.seconds.total_cmp(&a.figures.seconds));
     groups
+}
+
+fn slowest_phases(records: &[TraceRecord]) -> Vec<JobPhases<'_>> {
+    let mut known: Vec<_> =
+        records.iter().filter_map(|record| Some((record, record.phases.as_ref()?))).collect();
+    let total = |own: &Phases| seconds([own.front_end, own.optimizer, own.code_generation]);
+    known.sort_by(|a, b| total(b.1).total_cmp(&total(a.1)));
+    let rows = known.into_iter().map(|(record, phases)| JobPhases {
+        source: &record.source,
+        side: &record.side,
+        front_end_seconds: seconds([phases.front_end]),
+        optimizer_seconds: seconds([phases.optimizer]),
+        code_generation_seconds: seconds([phases.code_generation]),
+    });
+    rows.collect()
+}
+
+fn costliest_kernels(records: &[TraceRecord]) -> Vec<KernelTime<'_>> {
+    let mut kernels = Vec::new();
+    for TraceRecord { source, side, phases, .. } in records {
+        let own = phases.iter().flat_map(|phases| &phases.kernels);
+        kernels.extend(own.map(|(symbol, time)| KernelTime {
+            source,
+            side,
+            symbol,
+            seconds: seconds([*time]),
+        }));
+    }
+    kernels.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    kernels
 }
 
 /// Returns each time at which a job starts or ends, and what the running jobs hold of something from then on.

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::causes::ExplainedCause;
-use super::summary::{CriticalJob, Group, Summary};
+use super::summary::{CriticalJob, Group, JobPhases, KernelTime, Summary};
+use crate::commands::inspect::names::KernelNames;
 use crate::commands::table::{self, printable};
 use crate::job::JobKind;
 
@@ -120,12 +121,32 @@ pub fn tables(summary: &Summary, top: usize) -> Vec<Table> {
         let words = [job_name(link.kind, link.purpose), link.side, short_path(link.source)].map(Cell::words);
         [Cell::time(link.seconds), cpu(link.cpu_seconds)].into_iter().chain(words).collect()
     };
+    let phases = |job: &JobPhases| {
+        let times =
+            [job.front_end_seconds, job.optimizer_seconds, job.code_generation_seconds].map(Cell::time);
+        times.into_iter().chain([job.side, short_path(job.source)].map(Cell::words)).collect()
+    };
+    let kernel = |kernel: &KernelTime| {
+        let name = KernelNames::default().of(kernel.symbol);
+        let words = [kernel.side, short_path(kernel.source), name.text()].map(Cell::words);
+        [Cell::time(kernel.seconds)].into_iter().chain(words).collect()
+    };
     let path = summary.critical_path.iter().filter(|link| link.seconds >= NOTICEABLE_SECONDS);
     let files = summary.files.iter().take(top).take_while(|file| file.figures.seconds >= NOTICEABLE_SECONDS);
     let header = vec!["TIME", "CPU", "JOB", "SIDE", "FILE"];
     let mut tables = vec![
         Table { title: "Critical path", header, rows: path.map(link).collect() },
         groups("Slowest files", "FILE", &summary.files[..files.count()]),
+        Table {
+            title: "Where the GPUs' time went",
+            header: vec!["FRONT END", "OPTIMIZER", "CODE", "SIDE", "FILE"],
+            rows: summary.phases.iter().take(top).map(phases).collect(),
+        },
+        Table {
+            title: "Costliest kernels",
+            header: vec!["CODE", "SIDE", "FILE", "KERNEL"],
+            rows: summary.kernels.iter().take(top).map(kernel).collect(),
+        },
         groups("Host and GPUs", "SIDE", &summary.sides),
         groups("How jobs were served", "SERVED", &summary.served),
         groups("Jobs that shortcuts added", "PURPOSE", &summary.purposes),

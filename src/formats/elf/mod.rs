@@ -3,5 +3,6 @@
 pub mod archive;
 pub(super) mod elf_edit;
 pub mod kernel_metadata;
+pub mod relocatable;
 pub mod symbol_contents;
 pub mod unit_id;

@@ -20,6 +20,8 @@ const STRING_CONSTANT: (u64, u64) = (CONSTANTS_BLOCK, 8);
 /// The symbol table's header gives the place and the number of its symbols here, in 32-bit words.
 const SYMBOL_RANGE_AT: u64 = 7;
 const WORDS_IN_A_SYMBOL: u64 = 6;
+/// A symbol's lowest two bits say default, hidden or protected.
+const ELF_VISIBILITIES: [u8; 4] = [0, 2, 3, 0];
 const UNDEFINED: u32 = 1 << 3;
 const WEAK_OR_COMMON: u32 = 1 << 4 | 1 << 5;
 const GLOBAL: u32 = 1 << 10;
@@ -49,7 +51,8 @@ fn global_symbols<'a>(table: &[u8], strings: &'a [u8]) -> Option<Vec<Symbol<'a>>
     for row in rows.chunks_exact(WORDS_IN_A_SYMBOL as usize * 4) {
         let (name, flags) = (slice(strings, word(row, 0)?.into(), word(row, 1)?.into())?, word(row, 5)?);
         if flags & (GLOBAL | LLVM_OWN) == GLOBAL {
-            symbols.push(Symbol { name, defined: flags & UNDEFINED == 0, weak: flags & WEAK_OR_COMMON != 0 });
+            let (defined, weak) = (flags & UNDEFINED == 0, flags & WEAK_OR_COMMON != 0);
+            symbols.push(Symbol { name, defined, weak, visibility: ELF_VISIBILITIES[flags as usize & 3] });
         }
     }
     Some(symbols)

@@ -3,3 +3,6 @@
 pub mod bitcode;
 mod bitstream;
 pub mod ir;
+pub mod module;
+pub mod syntax;
+pub mod use_lists;

@@ -4,6 +4,7 @@ mod changes;
 mod first_release;
 mod headers;
 mod jobs;
+mod kernels;
 mod known_back_ends;
 mod plain;
 mod portable;
