@@ -52,16 +52,29 @@ impl Trait {
 impl Tool {
     /// The effect of one of this tool's arguments that has no row of its own.
     pub fn effect_of(self, arg: &OsStr) -> Effect {
+        let is_word = is_word(value_of(arg)) && !Trait::NamesFile.matches(arg);
         let fitting = OPEN_ROWS.iter().find(|(tools, values, _, patterns)| {
-            tools.contains(&self) && matches(patterns, arg) && (*values == Values::Any || names_no_file(arg))
+            let has_such_value = *values == Values::Any || names_no_file(arg) || is_word;
+            tools.contains(&self) && matches(patterns, arg) && has_such_value
         });
-        match fitting.map_or(Effect::Unknown, |(_, _, effect, _)| *effect) {
-            Effect::Inner(tool) => {
-                arg.split_once("=").map_or(Effect::Unknown, |(_, value)| tool.effect_of(value))
-            }
-            effect => effect,
+        match fitting {
+            None => Effect::Unknown,
+            Some((_, _, Effect::Inner(tool), _)) => tool.effect_of(value_of(arg)),
+            Some((_, Values::NoFile, ..)) if !names_no_file(arg) => Effect::Word,
+            Some((_, _, effect, _)) => *effect,
         }
     }
+}
+
+/// Returns what follows an argument's `=`, or else all of it.
+pub fn value_of(arg: &OsStr) -> &OsStr {
+    arg.split_once("=").map_or(arg, |(_, value)| value)
+}
+
+fn is_word(value: &OsStr) -> bool {
+    let bytes = value.as_encoded_bytes();
+    bytes.first().is_some_and(u8::is_ascii_alphabetic)
+        && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-+,".contains(byte))
 }
 
 fn names_no_file(arg: &OsStr) -> bool {
@@ -121,12 +134,14 @@ mod tests {
     fn other_tools_options_are_judged_by_the_first_row_that_fits() {
         for (tool, args, effect) in [
             (Tool::ClangDriver, "-fnew -mnew=2 --new=true", Effect::Text),
-            (Tool::ClangDriver, "-fnew=file --new -fnew.x", Effect::Unknown),
+            (Tool::ClangDriver, "-fnew=a.txt -fnew-file=a --new -fnew.x", Effect::Unknown),
+            (Tool::ClangDriver, "-fnew=all -mnew=one,two", Effect::Word),
             (Tool::FrontEnd, "-DPATH=/a -disable-O0-optnone -Wall -fnew -new=1", Effect::Text),
             (Tool::FrontEnd, "-load -fpass-plugin=p.so -plugin", Effect::Plugin),
             (Tool::Preprocessor, "-disable-O0-optnone -include load", Effect::Unknown),
             (Tool::Llvm, "-amdgpu-load-store-vectorizer=0 -switch 12", Effect::Text),
-            (Tool::Llvm, "-stats -time-passes -list=file", Effect::Unknown),
+            (Tool::Llvm, "-stats -time-passes -list=a/b -info-output-file", Effect::Unknown),
+            (Tool::Llvm, "-amdgpu-sched-strategy=max-ilp DPP", Effect::Word),
             (Tool::Lld, "-s --lto-O2 -plugin-opt=-switch=1", Effect::Text),
             (Tool::Lld, "--lto-emit-asm -plugin-opt=-stats -plugin-opt=jobs=2 a.o", Effect::Unknown),
             (Tool::Lld, "--load-pass-plugin -load-pass-plugin=p.so", Effect::Plugin),

@@ -15,6 +15,7 @@ pub use command_line::{
 };
 pub use gpus::{Gpu, GpuQueries, finish_gpus, wanted_gpus};
 pub use invocation::{Invocation, Phase, SaveTemps, Sides, reason_for_clang};
+pub use lookup::value_of;
 pub use rewrites::{
     BINARY_MAGICS, include_precompiled_headers, keep_c_headers_last, link_binaries_after_hip, make_relative,
 };

@@ -65,6 +65,12 @@ pub enum Effect {
     File,
     /// It changes where or how headers are read, and the depfile shows what came of that.
     Headers,
+    /// It changes where headers are looked for, in a way that only the preprocessed text shows.
+    HiddenSearch,
+    /// Its value is a plain word. That counts as text, unless a file has that name.
+    Word,
+    /// It writes a report that follows from the source, and that is kept with the result.
+    Report,
     /// It writes a file or a report that the cache does not keep.
     SideOutput,
     /// It makes clang read files that no depfile lists.
@@ -185,11 +191,13 @@ table! {
         -finput-charset="),
     row(Flag, Clang, Headers, [], "-undef -nostdinc -nostdinc++ -nostdlibinc -nobuiltininc -trigraphs -ansi \
         -fdebug-macro -g3 -ggdb3 -Wsystem-headers"),
-    row(JoinedOrNext, Clang, HiddenInput, [], "-F -iframework -iframeworkwithsysroot -iprefix -iwithprefix \
-        -iwithprefixbefore -iwithsysroot -ivfsoverlay -vfsoverlay --vfsoverlay -iapinotes-modules -B"),
+    row(JoinedOrNext, Clang, HiddenSearch, [], "-F -iframework -iframeworkwithsysroot -iprefix -iwithprefix \
+        -iwithprefixbefore -iwithsysroot"),
+    row(Flag, Clang, HiddenSearch, [], "-fms-compatibility"),
+    row(JoinedOrNext, Clang, HiddenInput, [], "-ivfsoverlay -vfsoverlay --vfsoverlay -iapinotes-modules"),
     row(Flag, Clang, HiddenInput, [], "-fmodules -fcxx-modules -fimplicit-module-maps -fbuiltin-module-map \
-        -fmodule-output -fmodule-header -fapinotes -fapinotes-modules -fms-compatibility -fno-integrated-as \
-        -I- -MG -fdepfile-entry"),
+        -fmodule-output -fmodule-header -fapinotes -fapinotes-modules -fno-integrated-as -I- -MG \
+        -fdepfile-entry"),
 
     // Options whose text is all that counts.
     row(Flag, Clang, Text, [NoWarnings "-w", NoGpuInc "-nogpuinc", NoGpuLib "-nogpulib",
@@ -227,8 +235,9 @@ table! {
         -ftls-model= -ftrivial-auto-var-init= -fclang-abi-compat= -fgnuc-version= \
         -fopenmp= -fprofile-generate= -fprofile-instr-generate= -fprofile-update= \
         -fexec-charset= -fveclib= -flax-vector-conversions= -fcrash-diagnostics= -fcrash-diagnostics-dir= \
-        -fembed-bitcode= --param="),
-    row(Next, Clang, Text, [], "-target>--target= --std>-std= --stdlib>-stdlib= --param -resource-dir \
+        -fembed-bitcode= --param= -resource-dir= --prefix=>-B"),
+    row(JoinedOrNext, Clang, Text, [], "-B"),
+    row(Next, Clang, Text, [], "-target>--target= --std>-std= --stdlib>-stdlib= --param -resource-dir --prefix>-B \
         -fdebug-compilation-dir>-fdebug-compilation-dir= -mthread-model -meabi -ftrapv-handler \
         -fnew-alignment"),
     row(Flag, Clang, Messages, [Werror "-Werror", NoWerror "-Wno-error",
@@ -263,14 +272,14 @@ table! {
     row(Next, Clang, Inner(Assembler), [], "-Xassembler"),
     row(Joined, Clang, Inner(Assembler), [Wa "-Wa,"], ""),
 
-    row(Flag, Clang, SideOutput, [Coverage "--coverage", TestCoverage "-ftest-coverage",
+    row(Flag, Clang, Report, [Coverage "--coverage", TestCoverage "-ftest-coverage",
         ProfileArcs "-fprofile-arcs", StackUsage "-fstack-usage"],
-        "-coverage>--coverage -fsave-optimization-record>-fsave-optimization-record= -ftime-report \
-        -ftime-trace>-ftime-trace= -fproc-stat-report -H"),
-    row(Joined, Clang, SideOutput, [OptimizationRecord "-fsave-optimization-record=",
+        "-coverage>--coverage -fsave-optimization-record>-fsave-optimization-record= -H"),
+    row(Joined, Clang, Report, [OptimizationRecord "-fsave-optimization-record=",
         OptimizationRecordFile "-foptimization-record-file=",
-        OptimizationRecordPasses "-foptimization-record-passes=", TimeTrace "-ftime-trace=",
-        ProfileDir "-fprofile-dir="], "-fproc-stat-report="),
+        OptimizationRecordPasses "-foptimization-record-passes=", ProfileDir "-fprofile-dir="], ""),
+    row(Flag, Clang, SideOutput, [], "-ftime-report -ftime-trace>-ftime-trace= -fproc-stat-report"),
+    row(Joined, Clang, SideOutput, [TimeTrace "-ftime-trace="], "-fproc-stat-report= -ftime-report="),
 
     // The host link.
     row(JoinedOrNext, Link, Text, [Library "-l", LibraryDir "-L", LinkerScript "-T", UndefinedSymbol "-u"],
@@ -315,7 +324,7 @@ table! {
         -fmodules-user-build-path -force_load -framework -gcc-toolchain -hlsl-entry -image_base \
         --include-prefix --include-with-prefix --include-with-prefix-after --include-with-prefix-before \
         -init -install_name -lazy_framework -lazy_library --mhwdiv -mmlir -module-dependency-dir \
-        -multiply_defined -multiply_defined_unused -object-file-name --output-class-directory --prefix \
+        -multiply_defined -multiply_defined_unused -object-file-name --output-class-directory \
         -read_only_relocs -reexport_framework --resource -seg_addr_table -seg_addr_table_filename \
         -segs_read_only_addr -segs_read_write_addr -specs --specs -umbrella -unexported_symbols_list \
         -validator-version -weak_framework -weak_library -weak_reference_mismatches -Xanalyzer -Xclangas \
@@ -335,7 +344,8 @@ table! {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Values {
     Any,
-    /// Those that cannot name a file, since they have no value, or a number or a boolean.
+    /// Those that cannot name a file, since they have no value, or a number or a boolean. One whose value is a
+    /// plain word has the effect `Word`.
     NoFile,
 }
 
@@ -352,7 +362,7 @@ pub const OPEN_ROWS: &[(&[Tool], Values, Effect, &str)] = &[
     (&[FrontEnd], Values::Any, Text, "-disable-* -W*"),
 
     // LLVM has options that print or save something, with no value to show it.
-    (&[Llvm], Values::NoFile, Text, "* !*dump* !*dot-* !*view-* !*stats* !*time-*"),
+    (&[Llvm], Values::NoFile, Text, "* !*dump* !*dot-* !*view-* !*stats* !*time-* !*-file !*-filename !*-path !*-dir !*-output"),
 
     (&[Lld], Values::Any, Plugin, "--plugin-opt=-load* --plugin-opt=--load*"),
     (&[Lld], Values::Any, Inner(Llvm), "-plugin-opt=-*"),
@@ -424,6 +434,11 @@ traits! {
     /// It keeps hipdrv from seeing a compile's IR, or the output from following from that IR.
     HidesIr "-print* -*-print* -disable-llvm* -*-disable-llvm* -fembed-bitcode* -*-fembed-bitcode* \
         !-fdiagnostics* !-I* !-D*",
+
+    // Options of any tool.
+    /// Its name says that its value is a file, which it may write.
+    NamesFile "*file*=* *path*=* *dir*=* *output*=* *-out=* *prefix*=* *export*=* *write*=* *module*=* \
+        *-log*=* *cache*=* *save*=* *report*=*",
 
     // Options behind `-Xclang`.
     SetsMacroOrFeature "-f* -m* -D* -U*",

@@ -143,7 +143,8 @@ impl Stats {
             off_fast_path: toolchain.ok().and_then(|toolchain| toolchain.reason_off_fast_path()),
             headers_built: one(Counter::HeadersBuilt),
             headers_reused: one(Counter::HeadersReused),
-            seconds_saved: one(Counter::MillisecondsSaved) as f64 / 1000.0,
+            seconds_saved: (one(Counter::MillisecondsSaved) as f64 - one(Counter::MillisecondsLost) as f64)
+                / 1000.0,
             files: usage.files,
             bytes: usage.bytes,
             max_bytes,

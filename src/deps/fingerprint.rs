@@ -175,18 +175,19 @@ impl DepFingerprint {
         let mut settled = |path: &Path| {
             let stamp =
                 Stamp::of(path).filter(|stamp| files.clock.is_settled(path, stamp) && paths.contains(path));
-            stamp.ok_or(Bypass::EditedMeanwhile)
+            stamp.ok_or_else(|| Bypass::EditedMeanwhile(path.into()))
         };
         let (here, mut texts) = (Path::new(""), Vec::new());
         for path in dependencies.sources.iter().filter(|path| seen.insert(path)) {
             let stamp = settled(path)?;
-            let text = files.scan(path, stamp).ok_or(Bypass::HiddenInput)?;
+            let text = files.scan(path, stamp).ok_or_else(|| Bypass::HiddenInput(path.into()))?;
             fingerprint.add(path, stamp, text.digest, true);
             fingerprint.system_headers.extend(text.lookups.is_system_header.then_some(text.digest));
             texts.push((path.parent().unwrap_or(here), text));
         }
         for path in dependencies.others.iter().filter(|path| seen.insert(path)) {
-            let (digest, stamp) = (disk::digest(path).map_err(|_| Bypass::HiddenInput)?, settled(path)?);
+            let (digest, stamp) =
+                (disk::digest(path).map_err(|_| Bypass::HiddenInput(path.into()))?, settled(path)?);
             fingerprint.add(path, stamp, digest, false);
         }
         let lookups = Lookups::of_options(&dependencies.cc1);
@@ -260,7 +261,7 @@ impl DepFingerprint {
             for (path, stamp) in
                 search.found.iter().filter(|(path, stamp)| read.contains(stamp) && !seen.contains(path))
             {
-                let text = files.scan(path, *stamp).ok_or(Bypass::EditedMeanwhile)?;
+                let text = files.scan(path, *stamp).ok_or_else(|| Bypass::EditedMeanwhile(path.into()))?;
                 fingerprint.add(path, *stamp, text.digest, false);
             }
         }
@@ -270,8 +271,8 @@ impl DepFingerprint {
         };
         fingerprint.folders = folders.iter().map(with_inode).collect();
         search.look(&[here], dependencies.probed.iter().map(|path| path.as_os_str().as_bytes()));
-        if search.is_unsettled {
-            return Err(Bypass::EditedMeanwhile);
+        if let Some(path) = search.unsettled {
+            return Err(Bypass::EditedMeanwhile(path.into()));
         }
         fingerprint.searched.append(&mut search.searched);
         Ok(fingerprint)

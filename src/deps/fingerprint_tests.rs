@@ -112,7 +112,10 @@ fn a_way_that_changed_after_the_start_is_refused() {
         let (dependencies, files) =
             (disk.dependencies(&[], &["current/inc"], &["a.hip", "current/inc/v.h"]), started());
         change(&disk);
-        assert_eq!(DepFingerprint::record(&dependencies, None, &files).err(), Some(Bypass::EditedMeanwhile));
+        assert!(matches!(
+            DepFingerprint::record(&dependencies, None, &files),
+            Err(Bypass::EditedMeanwhile(_))
+        ));
         assert_eq!(record(&dependencies).first_change(&Files::new()), None);
     }
 }

@@ -56,7 +56,9 @@ impl Lookups {
                     None => found.has_computed_include = true,
                 },
                 b"embed" => found.bypass = Some(Bypass::EmbeddedFile),
-                b"pragma" if line.rest.contains_str("dependency") => found.bypass = Some(Bypass::HiddenInput),
+                b"pragma" if line.rest.contains_str("dependency") => {
+                    found.bypass = Some(Bypass::HiddenInput("#pragma GCC dependency".into()))
+                }
                 b"if" | b"elif" | b"define" => found.add_tests(&line),
                 _ => {}
             }

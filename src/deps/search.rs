@@ -131,13 +131,13 @@ pub struct Search<'a> {
     pub searched: Vec<Searched>,
     /// Each file that was there.
     pub found: Vec<(PathBuf, Stamp)>,
-    /// Something appeared or changed after the start, so the compile may or may not have seen it.
-    pub is_unsettled: bool,
+    /// This appeared or changed after the start, so the compile may or may not have seen it.
+    pub unsettled: Option<PathBuf>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(settled: SettledPaths<'a>) -> Self {
-        Self { settled, searched: Vec::new(), found: Vec::new(), is_unsettled: false }
+        Self { settled, searched: Vec::new(), found: Vec::new(), unsettled: None }
     }
 
     /// Notes what each of `folders` has under each of `names`.
@@ -146,7 +146,9 @@ impl<'a> Search<'a> {
         let (absolute, relative): (Vec<&[u8]>, Vec<&[u8]>) = names.partition(|name| name.starts_with(b"/"));
         let folders: Vec<PathBuf> =
             folders.iter().map(|folder| Path::new(".").join(folder).components().collect()).collect();
-        self.is_unsettled |= folders.iter().any(|folder| !self.settled.contains(folder));
+        if let Some(folder) = folders.iter().find(|folder| !self.settled.contains(folder)) {
+            self.unsettled = Some(folder.clone());
+        }
         self.descend(folders, relative);
         self.descend(vec!["/".into()], absolute);
     }
@@ -178,13 +180,17 @@ impl<'a> Search<'a> {
             let found = if entry.is_symlink() { Stamp::of(&path) } else { Some(Stamp::from(&entry)) };
             // What a link leads to can come and go with no change to this folder.
             stamp = stamp.filter(|_| found.is_some());
-            self.is_unsettled |= (entry.is_symlink() || entry.is_dir()) && !self.settled.contains(&path);
+            if (entry.is_symlink() || entry.is_dir()) && !self.settled.contains(&path) {
+                self.unsettled = Some(path.clone());
+            }
             let Some(found) = found else { continue };
             present.push((at, found.is_folder));
             if found.is_folder {
                 inner[at].push(path);
             } else {
-                self.is_unsettled |= !self.settled.clock.is_settled(&path, &found);
+                if !self.settled.clock.is_settled(&path, &found) {
+                    self.unsettled = Some(path.clone());
+                }
                 self.found.push((path, found));
             }
         }

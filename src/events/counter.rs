@@ -11,6 +11,8 @@ pub enum Counter {
     StoppedEarly,
     Twins,
     MillisecondsSaved,
+    /// This adds up the jobs whose shortcuts cost more than they saved.
+    MillisecondsLost,
     HeadersBuilt,
     HeadersReused,
     Verified,
@@ -34,6 +36,7 @@ impl Counter {
             Self::StoppedEarly => ("stopped_early", ""),
             Self::Twins => ("twins", ""),
             Self::MillisecondsSaved => ("milliseconds_saved", ""),
+            Self::MillisecondsLost => ("milliseconds_lost", ""),
             Self::HeadersBuilt => ("headers_built", ""),
             Self::HeadersReused => ("headers_reused", ""),
             Self::Verified => ("verified", ""),

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::counter::counted_kind;
 use super::trace::{Cause, CauseKind, Phases, Trace, TraceRecord};
-use super::{Counter, Event, Miss, Purpose, Served, without_value};
+use super::{Counter, Event, Miss, Purpose, Served, explain_bypass};
 use crate::job::{Bypass, JobKind, Plan};
 use crate::sys::env::Env;
 use crate::sys::process::{Exit, Finished};
@@ -20,7 +20,10 @@ use crate::sys::threads::lock;
 struct JobLog {
     /// This is set once the job has ended.
     served: Option<Served>,
-    saved: Duration,
+    /// The CPU time that it takes with no shortcut, and that which the shortcuts' own processes took.
+    plain_time: Duration,
+    added_time: Duration,
+    front_end: Option<Duration>,
     miss: Option<Miss>,
     bypass: Option<Bypass>,
     has_cluster_failed: bool,
@@ -66,10 +69,12 @@ impl<'a> EventLog<'a> {
             Event::MissedLink => {
                 let text = "this code was not linked before, by this lld with these options";
                 let first = Miss::new(CauseKind::FirstBuild, "", text);
-                let of_input = after.iter().find_map(|&earlier| self.job(earlier).miss.clone());
+                let of_input = after.iter().find_map(|&earlier| self.job(earlier).miss());
                 log.miss = Some(Miss { cause: of_input.map_or(first.cause, |miss| miss.cause), ..first });
             }
-            Event::Bypassed(reason) => log.bypass(reason),
+            Event::Bypassed(reason) => log.bypass = Some(reason),
+            Event::KeptByText => log.bypass = None,
+            Event::Parsed(time) => log.front_end = Some(time),
             Event::Declined(cause) => {
                 let what = match cause.kind {
                     CauseKind::NoHeaderReuse => "no header reuse",
@@ -89,14 +94,17 @@ impl<'a> EventLog<'a> {
                 };
                 if let Some((purpose, finished)) = added {
                     *log.added.entry(purpose).or_default() += 1;
+                    if purpose != Purpose::VERIFY {
+                        log.added_time += finished.exit.cpu_time;
+                    }
                     self.trace(index, after, &log, purpose, &finished);
                 }
             }
             Event::Note(text) => log.notes.push(text),
             Event::Counted(counter) => log.counted.push(counter),
             Event::Phases(phases) => log.phases = Some(phases),
-            Event::Ended { served, saved, whole } => {
-                (log.served, log.saved) = (Some(served), saved);
+            Event::Ended { served, time, whole } => {
+                (log.served, log.plain_time) = (Some(served), time);
                 // Neither a wait for a slot nor an added job's cost is its own.
                 let started =
                     if log.was_queued || !log.added.is_empty() { SystemTime::now() } else { whole.started };
@@ -113,7 +121,7 @@ impl<'a> EventLog<'a> {
         let mut record = TraceRecord {
             number: index,
             after: after.to_vec(),
-            miss: log.miss.as_ref().map(|miss| miss.cause.clone()),
+            miss: log.miss().map(|miss| miss.cause),
             ..trace.record_of(source, &job.side, job.kind(), finished, Served::Ran)
         };
         if purpose == Purpose::OWN {
@@ -122,7 +130,8 @@ impl<'a> EventLog<'a> {
                 _ if log.bypass.is_some() => Served::Bypassed,
                 served => served,
             };
-            (record.saved, record.fallbacks) = (log.saved.as_micros() as u64, log.declined.clone());
+            (record.saved, record.fallbacks) = (log.saved_micros(), log.declined.clone());
+            record.front_end = log.front_end.map(|time| time.as_micros() as u64);
             record.phases = log.phases.clone();
         } else {
             (record.purpose, record.failed) = (Some(purpose.0.to_owned()), false);
@@ -144,8 +153,12 @@ impl<'a> EventLog<'a> {
                 (Served::Twin, _) => Counter::Twins,
                 _ => Counter::Misses(kind),
             };
-            let saved = log.saved.as_millis() as u64;
-            counts.extend([(outcome, 1), (Counter::MillisecondsSaved, saved)]);
+            let [saved, lost] = [1, -1].map(|sign| (sign * log.saved_micros() / 1000).max(0) as u64);
+            counts.extend([
+                (outcome, 1),
+                (Counter::MillisecondsSaved, saved),
+                (Counter::MillisecondsLost, lost),
+            ]);
             counts.push((Counter::RemoteFallbacks, log.has_cluster_failed.into()));
             if served == Served::SharedHit {
                 counts.extend([(Counter::SharedHits, 1), (Counter::SharedMillisecondsSaved, saved)]);
@@ -184,17 +197,20 @@ impl<'a> EventLog<'a> {
 }
 
 impl JobLog {
-    fn bypass(&mut self, reason: Bypass) {
-        let why = match &reason {
-            Bypass::UnknownOption(word) => format!("{} ({})", reason.describe().1, without_value(word)),
-            _ => reason.describe().1.to_owned(),
-        };
-        if reason == Bypass::Failed {
-            self.notes.push(format!("not cached: {why}"));
-        } else {
-            self.miss = Some(Miss::new(CauseKind::NotCacheable, &why, format!("not cached: {why}")));
+    /// Says why the cache had no result, or will have none next time. A job that hit has no miss.
+    fn miss(&self) -> Option<Miss> {
+        match self.bypass.as_ref().filter(|reason| **reason != Bypass::Failed).map(explain_bypass) {
+            Some(why) => Some(Miss::new(CauseKind::NotCacheable, &why, format!("not cached: {why}"))),
+            None => self.miss.clone(),
         }
-        self.bypass = Some(reason);
+    }
+
+    /// The CPU time that was not spent, less what the shortcuts cost. A cluster only moves the work.
+    fn saved_micros(&self) -> i64 {
+        let own = self.own.map_or(Duration::ZERO, |own| own.exit.cpu_time);
+        let is_moved = matches!(self.served, Some(Served::Remote | Served::RemoteHit));
+        let spared = if is_moved { Duration::ZERO } else { self.plain_time.saturating_sub(own) };
+        spared.as_micros() as i64 - self.added_time.as_micros() as i64
     }
 
     /// Returns `None` for a job that never began, or has nothing to say.
@@ -205,9 +221,10 @@ impl JobLog {
         let first = match self.served {
             Some(Served::Hit) => Some("cached".to_owned()),
             Some(Served::SharedHit) => Some("from the shared cache".to_owned()),
-            _ => self.miss.as_ref().map(|miss| miss.text.clone()),
+            _ => self.miss().map(|miss| miss.text),
         };
         let mut parts: Vec<String> = first.into_iter().chain(self.notes.iter().cloned()).collect();
+        parts.extend((self.bypass == Some(Bypass::Failed)).then(|| "not cached: it failed".into()));
         if !self.added.is_empty() {
             let counted = |(Purpose(name), &count): (&Purpose, &usize)| {
                 if count > 1 { format!("{count} {name}") } else { (*name).to_owned() }

@@ -23,6 +23,8 @@ pub enum Event {
     MissedLink,
     /// The job's result is not kept.
     Bypassed(Bypass),
+    /// It is kept after all, under its preprocessed text.
+    KeptByText,
     /// A shortcut was tried, and did not serve.
     Declined(Cause),
     /// The job was meant for the cluster, which failed.
@@ -36,10 +38,12 @@ pub enum Event {
     Counted(Counter),
     /// The job's time is known phase by phase.
     Phases(Phases),
-    /// `whole` spans all that was done for the job.
+    /// The front end took this long, with no headers reused.
+    Parsed(Duration),
+    /// `time` is the CPU time that the job takes with no shortcut, and `whole` spans all that was done for it.
     Ended {
         served: Served,
-        saved: Duration,
+        time: Duration,
         whole: Finished,
     },
 }
@@ -51,7 +55,8 @@ pub struct Purpose(pub &'static str);
 impl Purpose {
     /// The process is the planned job itself.
     pub const OWN: Self = Self("");
-    /// It was, and another took its place.
+    pub const VERIFY: Self = Self("verify");
+    /// The process was the planned job, and another took its place.
     const DISCARDED: Self = Self("discarded");
 }
 
@@ -115,6 +120,12 @@ impl Miss {
         let shown = path.strip_prefix(".").unwrap_or(path).display();
         Self::new(kind, &shown, format!("{shown} {what}"))
     }
+}
+
+/// Says why a job is not cached, and names the option or the file that is to blame.
+pub fn explain_bypass(reason: &Bypass) -> String {
+    let culprit = reason.culprit().map(|word| format!(" ({})", without_value(word)));
+    format!("{}{}", reason.describe().1, culprit.unwrap_or_default())
 }
 
 /// Shows an option without its value, which may be a secret, as in `-DAPI_KEY=…`.

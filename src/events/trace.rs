@@ -33,7 +33,8 @@ pub struct TraceRecord {
     pub peak_memory: u64,
     pub failed: bool,
     pub served: Served,
-    pub saved: u64,
+    /// The CPU time that was not spent on it, less what its shortcuts cost.
+    pub saved: i64,
     // Traces of the first release lack the fields below.
     #[serde(default)]
     pub cpu: u64,
@@ -52,6 +53,9 @@ pub struct TraceRecord {
     /// Why shortcuts that were tried did not serve it.
     #[serde(default)]
     pub fallbacks: Vec<Cause>,
+    /// How long its front end took, where that is known and no headers were reused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub front_end: Option<u64>,
     /// Where its time went, if its code was generated in processes of their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phases: Option<Phases>,
@@ -87,6 +91,8 @@ pub enum CauseKind {
     HeaderChanged,
     /// A file appeared or went where a header is looked for.
     SearchChanged,
+    /// The files are the same, and the preprocessor makes another text of them.
+    TextChanged,
     OptionChanged,
     VariableChanged,
     ToolchainChanged,
@@ -157,6 +163,7 @@ impl Trace {
             after: Vec::new(),
             miss: None,
             fallbacks: Vec::new(),
+            front_end: None,
             phases: None,
             process: 0,
         }

@@ -11,6 +11,7 @@ use crate::events::Purpose;
 use crate::job::{Action, Arg, Bypass, CachePolicy, Command, Compile, args, for_front_end};
 use crate::run::Task;
 use crate::sys::disk::Input;
+use crate::text::concat_os;
 
 #[derive(Clone)]
 pub struct CompileInvocation<'a> {
@@ -48,11 +49,16 @@ impl<'a> CompileInvocation<'a> {
         self.compile.flags.iter().map(Arg::from).collect()
     }
 
-    /// Returns the words after the job's flags, with `file` for its output.
+    /// Returns the words after the job's flags, with `file` for its output and the job's reports beside that.
     pub fn action_into(&self, file: &Path) -> Vec<Arg> {
-        let output = self.task.job.outputs.first().copied();
-        let redirect =
-            |arg: &Arg| if arg.file().is_some() && arg.file() == output { file.into() } else { arg.clone() };
+        let outputs = &self.task.job.outputs;
+        let redirect = |arg: &Arg| match arg {
+            Arg::File(_, own) if outputs.first() == Some(own) => file.into(),
+            Arg::File(prefix, own) if outputs.contains(own) => {
+                concat_os!(prefix, file, format!(".{}", own.0)).into()
+            }
+            _ => arg.clone(),
+        };
         self.compile.action.iter().map(redirect).collect()
     }
 
@@ -107,7 +113,7 @@ impl<'a> CompileInvocation<'a> {
         if fingerprint.names_time_macro && !session.toolchain.reads_zone_for_time_macros(session.env) {
             return Err(Bypass::TimeMacro);
         }
-        Ok(fingerprint)
+        if self.policy.has_hidden_search { Err(Bypass::ComputedLookup) } else { Ok(fingerprint) }
     }
 
     /// Runs the preprocessor with the compile's own line, and `extra` words for the front end. Returns `None` if

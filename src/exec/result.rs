@@ -16,7 +16,7 @@ pub struct ActionResult {
     /// A file that the job left unwritten has no digest.
     pub outputs: Vec<Option<Digest>>,
     pub messages: Option<Digest>,
-    /// What the job takes with no shortcut.
+    /// The CPU time that the job takes with no shortcut.
     pub time: Duration,
 }
 

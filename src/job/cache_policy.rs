@@ -6,23 +6,24 @@ use std::path::PathBuf;
 
 use super::Location;
 
-/// Why a job ran with no help from the cache.
+/// Why a job ran with no help from the cache. A reason that holds a word has the option or the file that is to
+/// blame there, if that is known.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Bypass {
     NoCodeMade,
     SaveTemps,
     Verbose,
-    SideOutput,
+    SideOutput(OsString),
     StandardInput,
     Language,
     RandomUnitId,
-    HiddenInput,
-    Plugin,
+    HiddenInput(OsString),
+    Plugin(OsString),
     UnknownOption(OsString),
     TimeMacro,
     EmbeddedFile,
     ComputedLookup,
-    EditedMeanwhile,
+    EditedMeanwhile(OsString),
     PrintsOutput,
     Failed,
     WrappedLinker,
@@ -35,20 +36,33 @@ impl Bypass {
             Self::NoCodeMade => ("no_code_made", "it only preprocesses or checks"),
             Self::SaveTemps => ("save_temps", "-save-temps is given"),
             Self::Verbose => ("verbose", "-v is given"),
-            Self::SideOutput => ("side_output", "it writes a report that the cache does not keep"),
+            Self::SideOutput(_) => ("side_output", "it writes a report that the cache does not keep"),
             Self::StandardInput => ("standard_input", "the source is standard input"),
             Self::Language => ("language", "the input is not a HIP, C or C++ source"),
             Self::RandomUnitId => ("random_unit_id", "-fuse-cuid=random is given"),
-            Self::HiddenInput => ("hidden_input", "it may read files that hipdrv cannot see"),
-            Self::Plugin => ("plugin", "it loads a plugin, which can read any file"),
+            Self::HiddenInput(_) => ("hidden_input", "it may read files that hipdrv cannot see"),
+            Self::Plugin(_) => ("plugin", "it loads a plugin, which can read any file"),
             Self::UnknownOption(_) => ("unknown_option", "an option may name a file that hipdrv cannot see"),
             Self::TimeMacro => ("time_macro", "it uses __TIME__, __DATE__ or __TIMESTAMP__"),
             Self::EmbeddedFile => ("embedded_file", "it uses .incbin, .include or #embed"),
-            Self::ComputedLookup => ("computed_lookup", "it gives __has_include a name made by a macro"),
-            Self::EditedMeanwhile => ("edited_meanwhile", "a file changed during the compile"),
+            Self::ComputedLookup => {
+                ("computed_lookup", "it looks for headers in a way that hipdrv does not follow")
+            }
+            Self::EditedMeanwhile(_) => ("edited_meanwhile", "a file changed during the compile"),
             Self::PrintsOutput => ("prints_output", "it writes to standard output"),
             Self::WrappedLinker => ("wrapped_linker", "a script stands in for lld, and may add options"),
             Self::Failed => ("failed", "it failed"),
+        }
+    }
+
+    pub fn culprit(&self) -> Option<&OsString> {
+        match self {
+            Self::SideOutput(word)
+            | Self::HiddenInput(word)
+            | Self::Plugin(word)
+            | Self::UnknownOption(word)
+            | Self::EditedMeanwhile(word) => Some(word).filter(|word| !word.is_empty()),
+            _ => None,
         }
     }
 }
@@ -66,6 +80,8 @@ pub struct CachePolicy {
     pub driver_search: DriverSearch,
     pub location: Location,
     pub uses_own_cpu: bool,
+    /// Whether an option changes the search for headers in a way that hipdrv does not follow.
+    pub has_hidden_search: bool,
     /// Whether clang includes HIP's own headers before the source.
     pub has_hip_headers: bool,
     /// The flags less `-D` and `-U`. After a precompiled header, those would undo what it made of the macros.

@@ -1,5 +1,7 @@
 //! Finds all that a new output depends on, or why it must not be kept.
 
+use std::ffi::OsString;
+
 use anyhow::{Result, ensure};
 
 use crate::deps::DepFingerprint;
@@ -24,7 +26,7 @@ pub async fn complete(request: &Request<'_>, output: &mut Output) -> Result<Opti
         return Ok(Some(Bypass::PrintsOutput));
     }
     if Input::open(&task.stderr()).is_ok_and(|messages| messages.count(scratch) > 0) {
-        return Ok(Some(Bypass::SideOutput));
+        return Ok(Some(Bypass::SideOutput(OsString::new())));
     }
     match request {
         Request::Compile(request) => complete_compile(request, output).await,
@@ -35,9 +37,11 @@ pub async fn complete(request: &Request<'_>, output: &mut Output) -> Result<Opti
 async fn complete_compile(request: &CompileRequest<'_>, output: &mut Output) -> Result<Option<Bypass>> {
     let (clang, wrapper) = (&request.clang, request.key.compiler.wrapper);
     if wrapper.is_some() && clang.ask_wrapper().await? != wrapper {
-        return Ok(Some(Bypass::EditedMeanwhile));
+        return Ok(Some(Bypass::EditedMeanwhile(clang.compile.program.clone().into())));
     }
-    let Some(dependencies) = &output.dependencies else { return Ok(Some(Bypass::HiddenInput)) };
+    let Some(dependencies) = &output.dependencies else {
+        return Ok(Some(Bypass::HiddenInput(OsString::new())));
+    };
     let fingerprint = match clang.fingerprint(dependencies, output.fingerprint.as_ref()) {
         Ok(fingerprint) => fingerprint,
         Err(reason) => return Ok(Some(reason)),

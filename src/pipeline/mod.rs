@@ -3,6 +3,7 @@
 mod dependencies;
 mod verify;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::sync::OnceLock;
 use std::time::SystemTime;
@@ -28,7 +29,7 @@ fn all_shortcuts(session: &Session) -> Result<Vec<Box<dyn Shortcut>>> {
         // The whole command.
         shortcuts::unchanged_command::new(session),
         // A whole job.
-        shortcuts::cached_result::new(),
+        shortcuts::cached_result::new(session),
         shortcuts::cluster::new(),
         shortcuts::twins::new(session),
         // The front end.
@@ -77,8 +78,8 @@ impl<'a> Pipeline<'a> {
             return false;
         }
         let whole = Finished::since(SystemTime::now(), Exit::default());
-        for (index, &saved) in output.saved.iter().enumerate() {
-            session.log.record(index, &[], Event::Ended { served: Served::Hit, saved, whole });
+        for (index, &time) in output.times.iter().enumerate() {
+            session.log.record(index, &[], Event::Ended { served: Served::Hit, time, whole });
         }
         true
     }
@@ -101,14 +102,18 @@ impl<'a> Pipeline<'a> {
             }
             return Ok(output);
         }
-        bypass(context, &compile.command(), compile.cache_policy.clone().err().unwrap_or(Bypass::HiddenInput))
-            .await
+        let reason = compile.cache_policy.clone().err().unwrap_or(Bypass::HiddenInput(OsString::new()));
+        bypass(context, &compile.command(), reason).await
     }
 
     async fn serve<'j>(&'j self, request: Request<'j>) -> Result<Output> {
         let context = request.context();
         let output = self.chain().run(request.clone()).await?.into_output()?;
         let mut output = self.verifier.verify(&request, output, self.chain()).await?;
+        if let Some(front_end) = output.front_end.as_ref().filter(|_| self.chain().is_exact(&output.made_by))
+        {
+            context.log(Event::Parsed(front_end.time));
+        }
         if context.session.cache.is_none() {
             return Ok(output);
         }
@@ -162,8 +167,8 @@ impl Executor for Pipeline<'_> {
         let context = JobContext::new(&self.session, tasks, index, node);
         Box::pin(async move {
             let started = SystemTime::now();
-            let Output { exit, served, saved, .. } = self.perform(&context).await?;
-            context.log(Event::Ended { served, saved, whole: Finished::since(started, exit) });
+            let Output { exit, served, time, .. } = self.perform(&context).await?;
+            context.log(Event::Ended { served, time, whole: Finished::since(started, exit) });
             Ok(exit)
         })
     }

@@ -22,7 +22,6 @@ use crate::sys::streams::eprint;
 use crate::text::concat_os;
 use crate::toolchain::Cc1;
 
-const VERIFY: Purpose = Purpose("verify");
 const STORED_COMMAND: Info = Info { name: "a cached result", declines_as: None, trust: Trust::Stored };
 
 pub struct Verifier {
@@ -94,7 +93,7 @@ impl Verifier {
         if !is_exact {
             fs::copy(file, &quick_file)?;
         }
-        let plain = request.clone().run_plainly(VERIFY).await?.into_output()?;
+        let plain = request.clone().run_plainly(Purpose::VERIFY).await?.into_output()?;
         let of_plain = Observed::of(request, is_exact);
         let is_same = of_plain.outputs == of_quick.outputs;
         let is_reordered = match (request, &plain.dependencies) {
@@ -175,7 +174,7 @@ async fn as_object(clang: &CompileInvocation<'_>, file: &Path, cc1: &Cc1) -> Res
     }
     let language = if cc1.has("-S") && !cc1.has("-emit-llvm") { "assembler" } else { "ir" };
     args.extend(args!["-x", language, file, "-o", &object]);
-    let ran = clang.context.run(clang.process(VERIFY, args)).await?;
+    let ran = clang.context.run(clang.process(Purpose::VERIFY, args)).await?;
     ensure!(ran.succeeded(), "cannot verify {}: {}", clang.task.job, ran.messages().as_bstr());
     Ok(object)
 }

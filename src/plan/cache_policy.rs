@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use clap_lex::OsStrExt as _;
+
 use super::compile::SideCompile;
 use super::planner::Planner;
-use crate::args::{Effect, Id, Input, Language, Opt, Options, Phase, Tool, Trait};
+use crate::args::{Effect, Id, Input, Language, Opt, Options, Phase, Tool, Trait, value_of};
 use crate::formats::text::directives::identifier;
 use crate::job::{Bypass, CachePolicy, DriverSearch, HeaderSetting, Location};
 use crate::text::os;
@@ -20,21 +22,23 @@ impl Planner<'_> {
             (self.invocation.phase < Phase::Assembly, Bypass::NoCodeMade),
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
             (self.options.has(Id::Verbose), Bypass::Verbose),
-            (self.options.has(Id::SerializeDiagnostics), Bypass::SideOutput),
             (input.is_stdin(), Bypass::StandardInput),
             (!matches!(input.language(), Language::Hip | Language::CFamily), Bypass::Language),
             (matches!(input.extension(), "i" | "ii"), Bypass::Language),
             (id_kind == "random" && !self.options.has(Id::Cuid), Bypass::RandomUnitId),
-            (options.loads_plugin(), Bypass::Plugin),
         ];
-        if let Some(bypass) = first_that_applies(reasons).or_else(|| options.iter().find_map(bypass_for)) {
+        let of_options = || most_telling(options.iter().filter_map(|opt| self.bypass_for(opt)));
+        if let Some(bypass) = first_that_applies(reasons).or_else(of_options) {
             return Err(bypass);
         }
+        let has_effect = |effect| options.iter().any(|opt| opt.effect == effect);
+        let writes_report = has_effect(Effect::Report) || self.options.has(Id::SerializeDiagnostics);
         let without_macros = options.filter(|opt| opt.id != Id::Define && opt.id != Id::Undefine);
         let flags_without_macros = self.flags(input, gpu, &without_macros);
         let files = options.iter().filter(|opt| opt.effect == Effect::File);
         let headers = match reason_against_header_reuse(input, options) {
             Some(reason) => Err(reason),
+            None if writes_report => Err("it writes a report".into()),
             None => Ok(header_setting(options, &flags_without_macros, self.invocation.rdc)),
         };
         let base = self.request.base_folder.as_deref();
@@ -49,11 +53,42 @@ impl Planner<'_> {
             location,
             uses_own_cpu: options.have(Trait::UsesOwnCpu),
             has_hip_headers: !options.has(Id::NoGpuInc),
-            follows_from_ir: !options.have(Trait::HidesIr),
+            has_hidden_search: has_effect(Effect::HiddenSearch),
+            follows_from_ir: !options.have(Trait::HidesIr) && !writes_report,
             preprocessed_is_complete: !options.have(Trait::BeyondPreprocessedText),
             headers,
             flags_without_macros,
         })
+    }
+
+    /// Says why the user's arguments for LLVM and for lld keep a device link out of the cache, if they do.
+    pub fn device_link_bypass(&self, for_llvm: &[OsString], for_lld: &[OsString]) -> Option<Bypass> {
+        let of_llvm = for_llvm.iter().filter_map(|arg| self.bypass(Tool::Llvm.effect_of(arg), arg));
+        let of_lld = for_lld.iter().filter_map(|arg| self.bypass(Tool::Lld.effect_of(arg), arg));
+        most_telling(of_llvm.chain(of_lld))
+    }
+
+    /// Says why an option keeps its compile out of the cache, if it does.
+    fn bypass_for(&self, opt: &Opt) -> Option<Bypass> {
+        let first = &opt.args[0];
+        let of_inner = |(tool, arg): (Tool, &OsStr)| self.bypass(tool.effect_of(arg), arg);
+        match opt.effect {
+            Effect::Inner(_) => most_telling(opt.passed_on().into_iter().filter_map(of_inner)),
+            Effect::Unknown if opt.args.len() == 1 => self.bypass(Tool::ClangDriver.effect_of(first), first),
+            effect => self.bypass(effect, first),
+        }
+    }
+
+    fn bypass(&self, effect: Effect, arg: &OsStr) -> Option<Bypass> {
+        match effect {
+            Effect::Text | Effect::Messages | Effect::File | Effect::Report => None,
+            Effect::Headers | Effect::HiddenSearch => None,
+            Effect::Word if value_of(arg).split(",").all(|word| !self.tools.exists(word.as_ref())) => None,
+            Effect::SideOutput => Some(Bypass::SideOutput(arg.into())),
+            Effect::HiddenInput => Some(Bypass::HiddenInput(arg.into())),
+            Effect::Plugin => Some(Bypass::Plugin(arg.into())),
+            Effect::Inner(_) | Effect::Word | Effect::Unknown => Some(Bypass::UnknownOption(arg.into())),
+        }
     }
 }
 
@@ -61,24 +96,9 @@ pub fn first_that_applies(reasons: impl IntoIterator<Item = (bool, Bypass)>) -> 
     reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }
 
-/// Says why an option keeps its compile out of the cache, if it does.
-fn bypass_for(opt: &Opt) -> Option<Bypass> {
-    let first = &opt.args[0];
-    match opt.effect {
-        Effect::Inner(_) => opt.passed_on().iter().find_map(|(tool, arg)| bypass(tool.effect_of(arg), arg)),
-        Effect::Unknown if opt.args.len() == 1 => bypass(Tool::ClangDriver.effect_of(first), first),
-        effect => bypass(effect, first),
-    }
-}
-
-fn bypass(effect: Effect, arg: &OsStr) -> Option<Bypass> {
-    match effect {
-        Effect::Text | Effect::Messages | Effect::Headers | Effect::File => None,
-        Effect::SideOutput => Some(Bypass::SideOutput),
-        Effect::HiddenInput => Some(Bypass::HiddenInput),
-        Effect::Plugin => Some(Bypass::Plugin),
-        Effect::Inner(_) | Effect::Unknown => Some(Bypass::UnknownOption(arg.into())),
-    }
+/// A plugin's own options are unknown too, but the plugin is the reason to give.
+fn most_telling(reasons: impl Iterator<Item = Bypass>) -> Option<Bypass> {
+    reasons.min_by_key(|reason| !matches!(reason, Bypass::Plugin(_)))
 }
 
 fn reason_against_header_reuse(input: &Input, options: &Options) -> Option<String> {
@@ -136,12 +156,4 @@ fn header_setting(options: &Options, flags_without_macros: &[OsString], rdc: boo
         maps_paths: options.have(Trait::MapsPaths),
         warns_of_unused_macros: options.have(Trait::WarnsOfUnusedMacros),
     }
-}
-
-/// Says why the user's arguments for LLVM and for lld keep a device link out of the cache, if they do.
-pub fn of_device_link(for_llvm: &[OsString], for_lld: &[OsString]) -> Option<Bypass> {
-    let of_llvm = for_llvm.iter().filter_map(|arg| bypass(Tool::Llvm.effect_of(arg), arg));
-    let of_lld = for_lld.iter().filter_map(|arg| bypass(Tool::Lld.effect_of(arg), arg));
-    // A plugin's own options are unknown too, but the plugin is the reason to give.
-    of_llvm.chain(of_lld).min_by_key(|reason| *reason != Bypass::Plugin)
 }

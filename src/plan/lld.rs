@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use anyhow::Result;
 use clap_lex::OsStrExt as _;
 
-use super::cache_policy::{self, first_that_applies};
+use super::cache_policy::first_that_applies;
 use super::planner::Planner;
 use super::side_outputs::optimization_record_format;
 use super::unit::{TranslationUnit, side_of};
@@ -58,7 +58,7 @@ impl<'a> Planner<'a> {
             args.extend(dialect.codegen_level.then(|| format!("--lto-CGO{level}").into()));
         }
         let reports = self.lld_reports(unit, gpu, &options);
-        let writes_reports = generates_code && !reports.is_empty();
+        let report = reports.first().filter(|_| generates_code).cloned();
         args.extend(reports);
         if wrapper.is_none() {
             args.extend(code_generation(&options, dialect.explicit_values));
@@ -83,17 +83,19 @@ impl<'a> Planner<'a> {
         let linker_args = linker_args(&options);
         args.extend(linker_args.iter().cloned());
 
-        let reads_profile = generates_code && args.iter().any(|arg| Trait::LldReadsProfile.matches(arg));
-        let is_file = |arg: &OsString| Trait::LldInput.matches(arg) || Trait::LldReadsLibrary.matches(arg);
+        let profile = args.iter().find(|arg| generates_code && Trait::LldReadsProfile.matches(arg));
+        let is_file = |arg: &&OsString| Trait::LldInput.matches(arg) || Trait::LldReadsLibrary.matches(arg);
+        let plugin = added.iter().find(|arg| Tool::Lld.effect_of(arg) == Effect::Plugin);
         let bypass = first_that_applies([
             (self.invocation.save_temps.is_some(), Bypass::SaveTemps),
             (self.options.has(Id::Verbose), Bypass::Verbose),
-            (added.iter().any(|arg| Tool::Lld.effect_of(arg) == Effect::Plugin), Bypass::Plugin),
-            (writes_reports, Bypass::SideOutput),
-            (reads_profile || added.iter().any(is_file), Bypass::HiddenInput),
             (inputs.iter().any(|input| matches!(input, Arg::Text(_))), Bypass::Language),
         ]);
-        let bypass = bypass.or_else(|| cache_policy::of_device_link(&llvm_options, &linker_args));
+        let bypass = (bypass.or(plugin.cloned().map(Bypass::Plugin)))
+            .or(report.map(Bypass::SideOutput))
+            .or(profile.or(added.iter().find(is_file)).cloned().map(Bypass::HiddenInput))
+            .or_else(|| self.device_link_bypass(&llvm_options, &linker_args));
+
         let mut args: Vec<Arg> = args.into_iter().map(Arg::from).collect();
         args.extend(args!["-o", output].into_iter().chain(inputs));
         args.extend(whole_archive.then(|| "--no-whole-archive".into()));

@@ -42,9 +42,8 @@ pub struct Output {
     pub exit: Exit,
     pub made_by: MadeBy,
     pub served: Served,
-    /// What the job takes with no shortcut, and how much of that was saved.
+    /// The CPU time that the job takes with no shortcut.
     pub time: Duration,
-    pub saved: Duration,
     /// The process that made it, if one ran to its end.
     pub process: Option<Finished>,
     /// What a compile read just now, beyond what `fingerprint` holds. The pipeline adds the one to the other.
@@ -61,13 +60,13 @@ pub struct Output {
 
 impl Output {
     pub fn of_process(finished: Finished) -> Self {
-        Self { exit: finished.exit, time: finished.time, process: Some(finished), ..Self::default() }
+        Self { exit: finished.exit, time: finished.exit.cpu_time, process: Some(finished), ..Self::default() }
     }
 
     /// Makes the output of a job of length `time` that a shortcut has spared.
     pub fn spared(shortcut: &Info, served: Served, time: Duration, mut made_by: MadeBy) -> Self {
         made_by.insert(shortcut.name.into());
-        Self { made_by, served, time, saved: time, includes_files: Some(false), ..Self::default() }
+        Self { made_by, served, time, includes_files: Some(false), ..Self::default() }
     }
 
     pub fn annotate(&mut self, shortcut: &Info, value: &impl Serialize) {
@@ -83,8 +82,8 @@ impl Output {
 #[derive(Serialize, Deserialize)]
 pub struct CommandOutput {
     pub files: Vec<StoredFile>,
-    /// The time that each job would have taken.
-    pub saved: Vec<Duration>,
+    /// The CPU time that each job would have taken.
+    pub times: Vec<Duration>,
 }
 
 /// A file of the plan, by its number, with its content and its mode.

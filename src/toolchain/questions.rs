@@ -37,6 +37,7 @@ pub trait Tools {
     fn package_version(&self, driver: &NewDriver) -> Result<u32>;
     /// Returns what `--hip-link` adds to the host linker's words.
     fn runtime_words(&self, options: &[OsString]) -> Result<Vec<OsString>>;
+    fn exists(&self, path: &Path) -> bool;
     /// Hashes a source's content. Only a plain file has a digest.
     fn source_digest(&self, path: &Path) -> Option<Digest>;
     /// Returns the version of compressed bundle to write: the bundler's, if the HIP runtime reads it.
@@ -121,6 +122,10 @@ impl GpuQueries for Toolchain {
 impl Tools for Toolchain {
     fn tool(&self, name: &str) -> Result<PathBuf> {
         self.install.tool(name)
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        path.exists()
     }
 
     fn source_digest(&self, path: &Path) -> Option<Digest> {

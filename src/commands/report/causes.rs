@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use super::summary::Figures;
+use super::summary::{self, Figures};
 use super::text::{count, short_path};
 use crate::events::Served;
 use crate::events::trace::{Cause, CauseKind, TraceRecord};
@@ -24,30 +24,31 @@ pub struct ExplainedCause<'a> {
 }
 
 pub fn misses(records: &[TraceRecord]) -> Vec<ExplainedCause<'_>> {
-    let mut groups: BTreeMap<&Cause, Vec<&TraceRecord>> = BTreeMap::new();
-    for (cause, record) in records.iter().filter_map(|record| Some((record.miss.as_ref()?, record))) {
-        groups.entry(cause).or_default().push(record);
-    }
-    explain(groups, records)
+    explain(by_cause(records, |record| record.miss.as_slice()), records)
 }
 
-/// A fallback is charged with all that its job then took, the jobs that were added for it included.
 pub fn fallbacks(records: &[TraceRecord]) -> Vec<ExplainedCause<'_>> {
-    let mut in_order: Vec<&TraceRecord> = records.iter().collect();
-    in_order.sort_by_key(|record| (record.end, record.purpose.is_none()));
-    let mut added: HashMap<(usize, &str, &str), Vec<&TraceRecord>> = HashMap::new();
+    explain(by_cause(records, |record| &record.fallbacks), records)
+}
+
+/// Charges each cause of a planned job with all that the job took, the jobs that were added for it included.
+fn by_cause<'a>(
+    records: &'a [TraceRecord],
+    causes: fn(&TraceRecord) -> &[Cause],
+) -> BTreeMap<&'a Cause, Vec<&'a TraceRecord>> {
+    let job_of = |record: &'a TraceRecord| (record.process, record.number, &record.source, &record.side);
+    let mut added: HashMap<_, Vec<&TraceRecord>> = HashMap::new();
+    for record in records.iter().filter(|record| record.purpose.is_some()) {
+        added.entry(job_of(record)).or_default().push(record);
+    }
     let mut groups: BTreeMap<&Cause, Vec<&TraceRecord>> = BTreeMap::new();
-    for record in in_order {
-        let job = added.entry((record.process, &record.source, &record.side)).or_default();
-        job.push(record);
-        if record.purpose.is_none() {
-            for cause in BTreeSet::from_iter(&record.fallbacks) {
-                groups.entry(cause).or_default().extend(&*job);
-            }
-            job.clear();
+    for record in records.iter().filter(|record| record.purpose.is_none() && !causes(record).is_empty()) {
+        let added = added.remove(&job_of(record)).unwrap_or_default();
+        for cause in BTreeSet::from_iter(causes(record)) {
+            groups.entry(cause).or_default().extend(added.iter().copied().chain([record]));
         }
     }
-    explain(groups, records)
+    groups
 }
 
 fn explain<'a>(
@@ -63,13 +64,39 @@ fn explain<'a>(
     let explained = groups.into_iter().map(|(cause, own)| {
         let Figures { seconds, cpu_seconds, .. } = Figures::of(&own);
         let jobs = own.iter().filter(|record| record.purpose.is_none()).count();
-        let files = own.iter().map(|record| &record.source).collect::<BTreeSet<_>>().len();
-        let text = describe(cause, jobs, compiles.max(jobs));
-        ExplainedCause { cause, jobs, files, seconds, cpu_seconds, text, advice: advice(cause) }
+        let sources: BTreeSet<&str> = own.iter().map(|record| &*record.source).collect();
+        let (files, text) =
+            (sources.len(), describe(cause, jobs, compiles.max(jobs)) + &place(cause, &sources));
+        let advice = header_advice(cause, &own, seconds).unwrap_or_else(|| advice(cause));
+        ExplainedCause { cause, jobs, files, seconds, cpu_seconds, text, advice }
     });
     let mut explained: Vec<ExplainedCause> = explained.collect();
     explained.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     explained
+}
+
+/// Names the sources of a cause whose own text may name no file.
+fn place(cause: &Cause, sources: &BTreeSet<&str>) -> String {
+    use CauseKind::*;
+    match sources
+        .first()
+        .filter(|_| matches!(cause.kind, FirstBuild | OtherCheckout | Evicted | NotCacheable))
+    {
+        Some(first) if sources.len() == 1 => format!(", in {}", short_path(first)),
+        Some(first) => format!(", in {} and {}", short_path(first), count(sources.len() - 1, "more file")),
+        None => String::new(),
+    }
+}
+
+/// Suggests header reuse for an edit whose jobs spent most of their time in the front end.
+fn header_advice(cause: &Cause, records: &[&TraceRecord], seconds: f64) -> Option<String> {
+    let was_tried =
+        |record: &TraceRecord| record.fallbacks.iter().any(|own| own.kind == CauseKind::NoHeaderReuse);
+    let parsed = records.iter().filter(|record| !was_tried(record)).filter_map(|record| record.front_end);
+    let percent = (100.0 * summary::seconds(parsed) / seconds).min(100.0);
+    (cause.kind == CauseKind::SourceChanged && seconds > 0.0 && percent > 50.0).then(|| {
+        format!("parsing took {percent:.0}% of that; at a desk, HIPDRV_PCH=on spares the parsing of headers")
+    })
 }
 
 fn describe(Cause { kind, subject }: &Cause, jobs: usize, compiles: usize) -> String {
@@ -86,6 +113,7 @@ fn describe(Cause { kind, subject }: &Cause, jobs: usize, compiles: usize) -> St
         CauseKind::SourceChanged => changed("", "the source"),
         CauseKind::HeaderChanged => changed("", "a header"),
         CauseKind::SearchChanged => because("a file came or went where headers are looked for"),
+        CauseKind::TextChanged => because("the same files gave another preprocessed text"),
         CauseKind::OptionChanged => changed("the option ", "an option"),
         CauseKind::VariableChanged => changed("the variable ", "a variable"),
         CauseKind::ToolchainChanged => because("the toolchain changed"),
@@ -109,6 +137,7 @@ fn advice(Cause { kind, subject }: &Cause) -> String {
         CauseKind::SourceChanged => "if you edit it often, move its slowest kernels into files of their own",
         CauseKind::HeaderChanged => "move what changes often into a header that fewer files include",
         CauseKind::SearchChanged => "keep files that come and go out of the folders on the include path",
+        CauseKind::TextChanged => "keep __DATE__ and __TIME__ in one small file",
         CauseKind::OptionChanged => {
             "give an option that changes, such as a version or a date, only to the files that need it"
         }

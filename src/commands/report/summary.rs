@@ -126,7 +126,7 @@ impl Figures {
             failed: records.iter().filter(|record| record.failed).count(),
             seconds: seconds(records.iter().map(|record| duration(record))),
             cpu_seconds: seconds(records.iter().map(|record| record.cpu)),
-            saved_seconds: seconds(records.iter().map(|record| record.saved)),
+            saved_seconds: records.iter().fold(0.0, |sum, record| sum + record.saved as f64) / 1e6,
             peak_memory: records.iter().map(|record| record.peak_memory).max().unwrap_or(0),
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::{Cache, Key, Record};
 use crate::events::trace::CauseKind;
-use crate::events::{Miss, without_value};
+use crate::events::{Miss, explain_bypass, without_value};
 use crate::exec::{CompileKey, Compiler, Estimate};
 use crate::shortcuts::{CompileRequest, Output};
 
@@ -21,6 +21,8 @@ const LEAST_TIME: Duration = Duration::from_millis(100);
 struct LastRun {
     key: CompileKey,
     cost: Estimate,
+    /// Why its result was not kept, if it was not.
+    not_kept: Option<String>,
 }
 
 impl Record for LastRun {
@@ -39,16 +41,21 @@ pub fn recall(cache: &Cache, request: &CompileRequest, miss: Option<Miss>) -> Mi
         return miss.unwrap_or(Miss::new(CauseKind::FirstBuild, "", "it was not compiled before"));
     };
     request.clang.context.set_estimate(last.cost);
+    if let Some(why) = last.not_kept.filter(|_| miss.is_none() && *request.key == last.key) {
+        return Miss::new(CauseKind::NotCacheable, &why, format!("its last result was not kept: {why}"));
+    }
     miss.unwrap_or_else(|| difference(&request.key, &last.key, &request.clang.policy.source))
 }
 
-pub fn keep(cache: &Cache, request: &CompileRequest, output: &Output) {
+pub fn keep(cache: &Cache, request: &CompileRequest, output: &Output, is_kept: bool) {
     // A shortcut may have spared it the peak that it will have next time.
     let earlier_memory = request.clang.context.estimate().memory / 2;
     let memory = output.process.map_or(0, |process| process.exit.peak_memory).max(earlier_memory);
     let cost =
         Estimate { time: output.process.map_or(output.time, |process| process.time).max(LEAST_TIME), memory };
-    cache.put(key_of(request), LastRun { key: CompileKey::clone(&request.key), cost });
+    let why = || output.bypass.as_ref().map_or("the cache could not take it".into(), explain_bypass);
+    let key = CompileKey::clone(&request.key);
+    cache.put(key_of(request), LastRun { key, cost, not_kept: (!is_kept).then(why) });
 }
 
 /// Why the result of `earlier` does not serve.
@@ -84,7 +91,11 @@ fn difference(key: &CompileKey, earlier: &CompileKey, source: &Path) -> Miss {
         (Some(_), _) => {
             option("-cuid=", "its unit id changed, with -o or with another side's options".into())
         }
-        _ if key.words != earlier.words => option("", "its options are in another order".into()),
+        _ if key.words != earlier.words => {
+            let moved = key.words.iter().zip(&earlier.words).find(|(now, then)| now != then);
+            let name = moved.map_or("an option".into(), |(word, _)| without_value(word));
+            option(&name, format!("{name} has moved among its options"))
+        }
         _ if now.wrapper != then.wrapper => {
             Miss::new(CauseKind::ToolchainChanged, "wrapper", "what clang's wrapper runs changed")
         }
@@ -108,7 +119,7 @@ mod tests {
             (with(&["-O2", "-g", "-DX", "-cuid=b"]), "-DX was added"),
             (with(&["-O2", "-g", "-DKEY=secret", "-cuid=b"]), "-DKEY= was added"),
             (with(&["-O2", "-cuid=b"]), "-g was removed"),
-            (with(&["-g", "-O2", "-cuid=a"]), "its options are in another order"),
+            (with(&["-g", "-O2", "-cuid=a"]), "-g has moved among its options"),
             (CompileKey { source: [1; 32], ..earlier.clone() }, "k.hip changed"),
             (
                 CompileKey { compiler: Compiler { variables, ..Compiler::default() }, ..earlier.clone() },
@@ -126,6 +137,10 @@ mod tests {
         let compiler =
             Compiler { clang: [1; 32], variables, cpu: vec!["model".into()], wrapper: Some([2; 32]) };
         let key = CompileKey { compiler, words: os_words(&["-O2"]), source: [3; 32] };
-        crate::cache::assert_pinned(&LastRun { key, cost: Estimate { time: LEAST_TIME, memory: 7 } });
+        crate::cache::assert_pinned(&LastRun {
+            key,
+            cost: Estimate { time: LEAST_TIME, memory: 7 },
+            not_kept: Some("why".into()),
+        });
     }
 }

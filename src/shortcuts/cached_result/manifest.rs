@@ -74,7 +74,7 @@ pub fn look_up(cache: &Cache, request: &CompileRequest, chain: Chain) -> Result<
 /// An entry from another checkout becomes this one's.
 fn restore(cache: &Cache, request: &CompileRequest, entry: &mut ManifestEntry) -> Result<(), Miss> {
     let clang = &request.clang;
-    other_checkout::check_origin(request, entry)?;
+    other_checkout::check_origin(request, &entry.origin, &entry.fingerprint)?;
     if entry.origin.moved_to(&clang.policy.location).is_some() {
         return other_checkout::restore(cache, request, entry);
     }

@@ -1,9 +1,12 @@
 //! Serves a compile or a device link with the result of an earlier one that had the same inputs.
 
+mod by_text;
 mod last_run;
 mod link;
 mod manifest;
 mod other_checkout;
+
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
@@ -11,14 +14,19 @@ use futures_util::future::BoxFuture;
 use super::{Answer, Chain, Info, MadeBy, Output, Request, Shortcut, Succeeded, Trust};
 use crate::cache::Tier;
 use crate::events::{Event, Served};
-use crate::exec::ActionResult;
+use crate::exec::{ActionResult, Session};
+use crate::sys::disk::entry::Digest;
+use by_text::Lookup;
 
 const INFO: Info = Info { name: "a cached result", declines_as: None, trust: Trust::Stored };
 
-struct CachedResult;
+struct CachedResult {
+    /// What the preprocessor showed of each planned job before it ran, if it was asked.
+    units: Vec<OnceLock<Digest>>,
+}
 
-pub fn new() -> Box<dyn Shortcut> {
-    Box::new(CachedResult)
+pub fn new(session: &Session) -> Box<dyn Shortcut> {
+    Box::new(CachedResult { units: session.plan.jobs.iter().map(|_| OnceLock::new()).collect() })
 }
 
 fn hit(tier: Tier, result: &ActionResult, made_by: MadeBy) -> Output {
@@ -36,10 +44,21 @@ impl Shortcut for CachedResult {
             let context = request.context();
             let Some(cache) = &context.session.cache else { return Ok(Answer::Passed) };
             let missed = match &request {
-                Request::Compile(request) => match manifest::look_up(cache, request, next) {
-                    Ok(output) => return Ok(output.into()),
-                    Err(miss) => Event::Missed(last_run::recall(cache, request, miss)),
-                },
+                Request::Compile(request) => {
+                    let mut miss = match manifest::look_up(cache, request, next) {
+                        Ok(output) => return Ok(output.into()),
+                        Err(miss) => last_run::recall(cache, request, miss),
+                    };
+                    match by_text::look_up(cache, request, next).await? {
+                        Lookup::Hit(output) => return Ok((*output).into()),
+                        Lookup::Missed { unit, miss: own } => {
+                            let _ = self.units[context.task.index].set(unit);
+                            miss = own.unwrap_or(miss);
+                        }
+                        Lookup::NotTried => {}
+                    }
+                    Event::Missed(miss)
+                }
                 Request::DeviceLink(_, command) => match link::look_up(cache, context, command, next) {
                     Some(output) => return Ok(output.into()),
                     None => Event::MissedLink,
@@ -52,15 +71,22 @@ impl Shortcut for CachedResult {
 
     fn keep<'a: 'o, 'o>(&'a self, job: Succeeded<'a, 'o>) -> BoxFuture<'o, Result<()>> {
         let Succeeded { request, output, chain } = job;
-        if let Some(cache) = request.context().session.cache.as_ref().filter(|_| !output.served.is_hit()) {
+        Box::pin(async move {
+            let context = request.context();
+            let Some(cache) = context.session.cache.as_ref().filter(|_| !output.served.is_hit()) else {
+                return Ok(());
+            };
             match &request {
                 Request::Compile(request) => {
-                    last_run::keep(cache, request, output);
-                    manifest::keep(cache, request, output, chain);
+                    let before = self.units[context.task.index].get().copied();
+                    let is_kept = manifest::keep(cache, request, output, chain).is_some()
+                        || chain.is_exact(&output.made_by)
+                            && by_text::keep(cache, request, output, before).await?;
+                    last_run::keep(cache, request, output, is_kept);
                 }
                 Request::DeviceLink(context, command) => _ = link::keep(cache, context, command, output),
             }
-        }
-        Box::pin(async { Ok(()) })
+            Ok(())
+        })
     }
 }

@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 
 use super::manifest::{ManifestEntry, check, evicted};
 use crate::cache::Cache;
-use crate::deps::Obstacle;
+use crate::deps::{DepFingerprint, Obstacle, Origin};
 use crate::diagnostics::with_moved_places;
 use crate::events::Miss;
 use crate::events::trace::CauseKind;
@@ -15,21 +15,21 @@ use crate::shortcuts::CompileRequest;
 
 const ABSOLUTE_PATHS: Obstacle = Obstacle::AbsolutePaths { needs_map: false };
 
-pub fn check_origin(request: &CompileRequest, entry: &ManifestEntry) -> Result<(), Miss> {
+pub fn check_origin(request: &CompileRequest, origin: &Origin, read: &DepFingerprint) -> Result<(), Miss> {
     let (compiler, location) = (&request.key.compiler, &request.clang.policy.location);
     let facts = &request.clang.context.session.toolchain.facts;
     let variables = compiler.variables.iter().map(|(_, value)| value);
     let words =
         request.key.words.iter().chain(variables).chain(&facts.include_folders).chain([&facts.real_clang]);
     // What a wrapper adds is known only by its digest, and may name the old checkout.
-    if compiler.wrapper.is_some() && entry.origin.moved_to(location).is_some() {
-        return Err(miss(request, entry, ABSOLUTE_PATHS));
+    if compiler.wrapper.is_some() && origin.moved_to(location).is_some() {
+        return Err(miss(request, origin, ABSOLUTE_PATHS));
     }
-    let checked = entry.origin.check(location, &entry.fingerprint, words.map(|word| &**word));
-    checked.map_err(|obstacle| miss(request, entry, obstacle))
+    let checked = origin.check(location, read, words.map(|word| &**word));
+    checked.map_err(|obstacle| miss(request, origin, obstacle))
 }
 
-fn miss(request: &CompileRequest, entry: &ManifestEntry, obstacle: Obstacle) -> Miss {
+fn miss(request: &CompileRequest, origin: &Origin, obstacle: Obstacle) -> Miss {
     let checkout = request.clang.policy.location.checkout.display();
     let (map, base) =
         (format!("-ffile-prefix-map={checkout}=."), format!("HIPDRV_CACHE_BASE_DIR={checkout}"));
@@ -40,8 +40,7 @@ fn miss(request: &CompileRequest, entry: &ManifestEntry, obstacle: Obstacle) -> 
         Obstacle::HoldsFolder => String::new(),
     };
     let advice = if setting.is_empty() { String::new() } else { format!(" ({setting} would let it hit)") };
-    let text =
-        format!("its result from {} may hold that path{advice}", entry.origin.current_folder().display());
+    let text = format!("its result from {} may hold that path{advice}", origin.current_folder().display());
     Miss::new(CauseKind::OtherCheckout, setting, text)
 }
 
@@ -59,7 +58,7 @@ pub fn advise_on_unit_id(cache: &Cache, request: &CompileRequest) {
 /// Puts the result in place with this checkout's paths in its depfile and messages, and changes the entry to match.
 pub fn restore(cache: &Cache, request: &CompileRequest, entry: &mut ManifestEntry) -> Result<(), Miss> {
     let (clang, origin) = (&request.clang, entry.origin.clone());
-    let (location, holds_path) = (&clang.policy.location, miss(request, entry, ABSOLUTE_PATHS));
+    let (location, holds_path) = (&clang.policy.location, miss(request, &origin, ABSOLUTE_PATHS));
     let map = origin.moved_to(location).ok_or_else(evicted)?;
     entry.fingerprint = entry.fingerprint.moved(map).ok_or_else(|| holds_path.clone())?;
     check(&entry.fingerprint, &clang.context.session.files)?;

@@ -102,6 +102,8 @@ async fn compile<'a>(cluster: &'a Cluster<'a>, clang: &CompileInvocation<'a>) ->
         made_by: [INFO.name.to_owned()].into(),
         dependencies: Some(unit.dependencies),
         includes_files: Some(false),
+        // The CPU time that is known is only the client's.
+        time: reply.finished.time,
         ..Output::of_process(reply.finished)
     })
 }

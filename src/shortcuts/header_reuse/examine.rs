@@ -189,7 +189,7 @@ impl PchSelector<'_> {
         source.take_out_of(&mut output.dependencies);
         let fingerprint = match clang.fingerprint(&output.dependencies, None) {
             Ok(fingerprint) => fingerprint,
-            Err(Bypass::EditedMeanwhile) => return Ok(None),
+            Err(Bypass::EditedMeanwhile(_)) => return Ok(None),
             Err(bypass) => {
                 let reason = Reason::Uncacheable(bypass.describe().1.into());
                 return Ok(Some(refused(Refusal { reason, line: None })));

@@ -149,14 +149,13 @@ impl Kernels {
         costliest.truncate(COSTLIEST);
         context.log(Event::Phases(Phases {
             front_end: micros(front_end),
-            optimizer: micros(output.time.saturating_sub(front_end)),
-            code_generation: micros(time),
+            optimizer: micros(output.process.map_or(front_end, |own| own.time).saturating_sub(front_end)),
+            code_generation: micros(exit.cpu_time),
             kernels: costliest,
         }));
 
         output.made_by.insert(INFO.name.into());
-        output.saved = cached().map(|kernel| kernel.time).sum();
-        output.time += time + output.saved;
+        output.time += exit.cpu_time + cached().map(|kernel| kernel.time).sum::<Duration>();
         // The stages above judge a job's cost by its process.
         if let Some(process) = &mut output.process {
             process.time += time;

@@ -104,7 +104,7 @@ impl Shortcut for KnownBackEnd {
                 && let (Some(front_end), Some(process)) = (&output.front_end, &output.process)
                 && !matches!(
                     output.bypass,
-                    Some(Bypass::EditedMeanwhile | Bypass::PrintsOutput | Bypass::SideOutput)
+                    Some(Bypass::EditedMeanwhile(_) | Bypass::PrintsOutput | Bypass::SideOutput(_))
                 )
                 && back_end_time(front_end, process) >= self.least_time
                 && let Some(key) = key(request, front_end)
@@ -177,7 +177,6 @@ async fn skip(
     clang.adopt_depfile(&unit.depfile)?;
     context.note("its IR is as before, so the back end was skipped");
     Ok(Some(Output {
-        saved: entry.result.time.saturating_sub(front_end.time),
         dependencies: Some(unit.dependencies),
         front_end: Some(front_end),
         ..Output::spared(&INFO, Served::StoppedEarly, entry.result.time, entry.made_by)

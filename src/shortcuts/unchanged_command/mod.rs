@@ -10,7 +10,7 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::{Chain, CommandOutput, Info, MadeBy, Shortcut, StoredFile, Succeeded, Trust};
+use super::{Chain, CommandOutput, Info, MadeBy, Request, Shortcut, StoredFile, Succeeded, Trust};
 use crate::cache::{Key, Record};
 use crate::deps::DepFingerprint;
 use crate::exec::{Compiler, JobContext, Session, output_mode, own_cpu};
@@ -87,16 +87,16 @@ fn key_of(session: &Session) -> Option<Digest> {
 
 /// Returns `None` unless every job has given its part.
 fn join(plan: &Plan, parts: Vec<JobPart>) -> Option<CommandRecord> {
-    let (mut files, mut saved, mut made_by) = (Vec::new(), Vec::new(), MadeBy::new());
+    let (mut files, mut times, mut made_by) = (Vec::new(), Vec::new(), MadeBy::new());
     for (job, part) in plan.jobs.iter().zip(&parts) {
         files.extend(part.files.as_ref()?);
-        saved.push(if job.kind() == JobKind::Step { Duration::ZERO } else { part.time? });
+        times.push(if job.kind() == JobKind::Step { Duration::ZERO } else { part.time? });
         made_by.extend(part.made_by.iter().cloned());
     }
     // A new object must never stand beside an old depfile.
     files.sort_by_key(|stored: &StoredFile| matches!(plan.files[stored.file], Place::Output(_)));
     let fingerprint = DepFingerprint::union(parts.iter().flat_map(|part| &part.fingerprint));
-    Some(CommandRecord { fingerprint, made_by, output: CommandOutput { files, saved } })
+    Some(CommandRecord { fingerprint, made_by, output: CommandOutput { files, times } })
 }
 
 impl Shortcut for UnchangedCommand {
@@ -120,8 +120,10 @@ impl Shortcut for UnchangedCommand {
 
     fn keep<'a: 'o, 'o>(&'a self, job: Succeeded<'a, 'o>) -> BoxFuture<'o, Result<()>> {
         let Succeeded { request, output, chain } = job;
+        // A compile that was found by its text has no fingerprint, and must be looked up anew each time.
+        let is_proved = output.fingerprint.is_some() || matches!(request, Request::DeviceLink(..));
         // The bytes of a whole command are verified as they are, so they must not vary.
-        if self.key.is_some() && output.bypass.is_none() && chain.is_exact(&output.made_by) {
+        if self.key.is_some() && is_proved && output.bypass.is_none() && chain.is_exact(&output.made_by) {
             lock(&self.parts)[request.context().task.index] = JobPart {
                 time: Some(output.time),
                 fingerprint: output.fingerprint.clone(),
