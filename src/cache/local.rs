@@ -127,6 +127,11 @@ impl LocalStore {
         Some(usage)
     }
 
+    /// Returns the room that is left on its disk.
+    pub fn free_bytes(&self) -> u64 {
+        rustix::fs::statvfs(&self.root).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     /// Whether a store of `max_size` has room for another precompiled header, once those that are not
     /// in use have made way.
     pub fn make_room_for_headers(&self, max_size: u64) -> bool {

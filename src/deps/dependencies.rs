@@ -119,11 +119,11 @@ impl Dependencies {
                 bytes.next().and_then(|byte| if *byte == b'\\' { bytes.next() } else { Some(byte) })
             });
             let name = os(&unescaped.copied().collect::<Vec<u8>>());
-            // Header reuse gives its list a folder's name.
-            if Path::new(&name).is_dir() {
+            let possible = [PathBuf::from(concat_os!(self.cc1.sysroot(), name)), name.into()];
+            // Header reuse gives its preamble a folder's name.
+            if possible.iter().any(|path| path.is_dir()) && !possible.iter().any(|path| path.is_file()) {
                 continue;
             }
-            let possible = [PathBuf::from(concat_os!(self.cc1.sysroot(), name)), name.into()];
             let before = self.sources.len();
             self.sources.extend(possible.into_iter().filter(|path| path.is_file()));
             (self.sources.len() > before).then_some(())?;

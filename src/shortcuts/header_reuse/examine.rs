@@ -10,7 +10,7 @@ use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
 use super::preamble::Preamble;
-use super::preamble_file::{PREAMBLE_NAME, PreambleFile, first_diagnostic};
+use super::preamble_file::{PREAMBLE_NAME, PreambleFile};
 use super::precompile::Proof;
 use super::{PchSelector, Reason};
 use crate::cache::{Key, Record};
@@ -181,7 +181,7 @@ impl PchSelector<'_> {
         let args = source.args(clang.flags(), &text, args!["-E", "-dD"]);
         let diagnosed = |stderr: &[u8]| {
             let line = source.line_in(stderr).map(|line| line % (preamble.stacks.len() + 1));
-            first_diagnostic(stderr).map(|reason| Refusal { reason, line })
+            source.warnings_in(stderr).err().map(|reason| Refusal { reason, line })
         };
         let refused = |refusal| Examination { fingerprint: DepFingerprint::default(), outcome: Err(refusal) };
         let (output, ran) = clang.preprocess_with(args, text, clang.lists_system_headers()).await?;

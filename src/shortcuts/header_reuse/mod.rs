@@ -9,6 +9,7 @@
 //!   fails by itself, must be run again plainly.
 
 mod confirm;
+mod discarded;
 mod examine;
 mod ir_checks;
 mod pch;
@@ -16,21 +17,23 @@ mod preamble;
 mod preamble_file;
 mod precompile;
 mod reason;
+mod replay;
 mod select;
 mod selector;
 mod tree;
 mod usage;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 
-use super::{Answer, Chain, CompileRequest, Info, Outcome, Request, Shortcut, Trust};
-use crate::cache::Cache;
+use super::{Answer, Chain, CompileRequest, Info, Outcome, Request, Shortcut, Succeeded, Trust};
+use crate::cache::{Cache, Key};
 use crate::events::trace::CauseKind;
 use crate::events::{Counter, Event};
 use crate::exec::Session;
+use discarded::Discarded;
 use pch::Pch;
 use reason::Reason;
 use selector::PchSelector;
@@ -42,6 +45,8 @@ const LEAST_CACHE_SIZE: u64 = 64_000_000;
 
 struct HeaderReuse {
     is_on: bool,
+    /// Each planned job's discarded compile waits here, since it counts only if the plain one succeeds.
+    discarded: Vec<OnceLock<(Key<Discarded>, Discarded)>>,
 }
 
 pub fn new(session: &Session) -> Result<Box<dyn Shortcut>> {
@@ -51,7 +56,10 @@ pub fn new(session: &Session) -> Result<Box<dyn Shortcut>> {
         session.log.explain_command("no header reuse: SOURCE_DATE_EPOCH is set");
         is_on = false;
     }
-    Ok(Box::new(HeaderReuse { is_on }))
+    Ok(Box::new(HeaderReuse {
+        is_on,
+        discarded: session.plan.jobs.iter().map(|_| OnceLock::new()).collect(),
+    }))
 }
 
 impl Shortcut for HeaderReuse {
@@ -68,20 +76,55 @@ impl Shortcut for HeaderReuse {
             let (Some(cache), Request::Compile(request)) = (&request.context().session.cache, request) else {
                 return Ok(Answer::Passed);
             };
-            compile(cache, request, next).await.map(Answer::Served).or_else(Answer::declined_if::<Reason>)
+            self.compile(cache, request, next)
+                .await
+                .map(Answer::Served)
+                .or_else(Answer::declined_if::<Reason>)
+        })
+    }
+
+    fn keep<'a: 'o, 'o>(&'a self, job: Succeeded<'a, 'o>) -> BoxFuture<'o, Result<()>> {
+        let context = job.request.context();
+        if let (Some(cache), Some((key, record))) =
+            (&context.session.cache, self.discarded[context.task.index].get())
+        {
+            cache.put_locally(key, record);
+        }
+        Box::pin(async { Ok(()) })
+    }
+}
+
+impl HeaderReuse {
+    /// Fails with a [`Reason`] if the compile has to run without a PCH.
+    async fn compile<'a>(
+        &self,
+        cache: &'a Cache,
+        request: CompileRequest<'a>,
+        next: Chain<'a>,
+    ) -> Result<Outcome> {
+        let clang = request.clang.clone();
+        if clang.context.session.max_cache_size < LEAST_CACHE_SIZE {
+            return Err(Reason::NoRoom.into());
+        }
+        let selector = PchSelector::new(&clang, cache, &request.key.compiler)?;
+        clang.context.acquire_slot().await;
+        let pch: Arc<Pch> = selector.select().await?.into();
+        let key = Discarded::key(&clang, &pch);
+        Discarded::check(cache, &key)?;
+        compile_with(pch, request, next).await.inspect_err(|error| {
+            if let Some(reason) = error.downcast_ref::<Reason>() {
+                let _ = self.discarded[clang.task.index].set((key, Discarded::new(reason.clone())));
+            }
         })
     }
 }
 
-/// Fails with a [`Reason`] if the compile has to run without a PCH.
-async fn compile<'a>(cache: &'a Cache, mut request: CompileRequest<'a>, next: Chain<'a>) -> Result<Outcome> {
+async fn compile_with<'a>(
+    pch: Arc<Pch>,
+    mut request: CompileRequest<'a>,
+    next: Chain<'a>,
+) -> Result<Outcome> {
     let (clang, context) = (request.clang.clone(), request.clang.context.clone());
-    if context.session.max_cache_size < LEAST_CACHE_SIZE {
-        return Err(Reason::NoRoom.into());
-    }
-    let selector = PchSelector::new(&clang, cache, &request.key.compiler)?;
-    context.acquire_slot().await;
-    let pch: Arc<Pch> = selector.select().await?.into();
     let inspected = pch.clone();
     request.inspectors.push(Arc::new(move |front_end| inspected.inspect(front_end).is_err()));
     (request.flags, request.needs_ir) = (pch.flags.clone(), true);
@@ -98,10 +141,11 @@ async fn compile<'a>(cache: &'a Cache, mut request: CompileRequest<'a>, next: Ch
     pch.inspect(front_end)?;
     pch.check_dependencies(dependencies)?;
     pch.strip_pch_paths(dependencies, &clang.depfile(), &context.task.stderr())?;
+    context.note(pch.describe(front_end.time));
+    output.time += pch.saved();
     output.fingerprint = Some(pch.fingerprint().clone());
     output.made_by.insert(INFO.name.into());
     context.log(Event::Counted(Counter::HeadersReused));
-    context.note(format!("headers reused, up to {}", pch.end()));
     Ok(Outcome::Done(output))
 }
 

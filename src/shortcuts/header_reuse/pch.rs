@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 
 use super::examine::{Examined, absolute};
 use super::ir_checks::{self, Target};
-use super::preamble::Preamble;
+use super::preamble::{Preamble, stack_line};
 use super::precompile::Precompiled;
 use super::{PchSelector, Reason};
 use crate::deps::{DepFingerprint, Dependencies};
@@ -30,6 +31,8 @@ pub struct Pch {
     pub flags: Vec<Arg>,
     pub(super) preamble: Preamble,
     pub(super) examined: Examined,
+    /// Why no longer preamble is used.
+    pub(super) ending: Reason,
     precompiled: Precompiled,
     file: PathBuf,
     source: PathBuf,
@@ -48,6 +51,7 @@ impl PchSelector<'_> {
             flags: self.flags_to_use(&examined.info, &file),
             preamble: preamble.clone(),
             examined,
+            ending: Reason::EndOfSource,
             precompiled,
             file,
             source: clang.policy.source.clone(),
@@ -60,9 +64,22 @@ impl PchSelector<'_> {
 }
 
 impl Pch {
-    /// Names the last line that it stands for.
-    pub fn end(&self) -> String {
-        self.preamble.end()
+    /// Says how far the reuse went and why, for a compile whose front end took `rest`.
+    pub fn describe(&self, rest: Duration) -> String {
+        let reach = match self.preamble.stacks.is_empty() {
+            true => "none of the source's own headers reused, only those that come before it".into(),
+            false => format!("headers reused, up to {}", self.preamble.end()),
+        };
+        format!(
+            "{reach}; reuse ends there because {}; parsing the rest took {:.2} s",
+            self.ending,
+            rest.as_secs_f64()
+        )
+    }
+
+    /// Returns the CPU time that it spares a compile.
+    pub fn saved(&self) -> Duration {
+        self.precompiled.saved
     }
 
     /// Returns the dependencies of its headers, which the compile does not read again.
@@ -142,16 +159,14 @@ impl Pch {
             all.retain(|name| seen.insert(*name));
             depfile::write(&mut text, depfile::JOB_TARGET.as_bytes(), &all, &[]).ok()?;
             fs::write(depfile, text).ok()?;
-            fs::write(messages, self.restore_messages(&fs::read(messages).ok()?)?).ok()
+            let own = self.restore_messages(&fs::read(messages).ok()?)?;
+            fs::write(messages, self.precompiled.warnings.before(&own, &self.preamble)?).ok()
         };
         rewrite().ok_or(Reason::OtherMessages)
     }
 
     /// Returns the messages of a plain compile, or `None` if they name a place that cannot be put right.
     pub fn restore_messages(&self, stderr: &[u8]) -> Option<Vec<u8>> {
-        let stack_line = |file: &Path, line: usize| {
-            [STACK_LINE, file.as_os_str().as_encoded_bytes(), format!(":{line}:\n").as_bytes()].concat()
-        };
         // Clang shows the whole PCH as included by the source's first line.
         let (first_line, of_preamble) =
             (stack_line(&self.source, 1), [STACK_LINE, &self.precompiled.preamble_path, b":"].concat());
@@ -159,10 +174,7 @@ impl Pch {
         for line in stderr.lines_with_terminator() {
             if let Some((colour, number)) = line.split_once_str(&of_preamble) {
                 restored.truncate(restored.strip_suffix(&first_line[..]).map_or(restored.len(), <[u8]>::len));
-                let number: usize = number.strip_suffix(b":\n")?.to_str().ok()?.parse().ok()?;
-                let stack = self.preamble.stacks.get(number.checked_sub(1)?)?;
-                restored.extend(colour);
-                restored.extend(stack.iter().flat_map(|(file, line)| stack_line(file, *line)));
+                restored.extend([colour, &self.preamble.stack_lines(number)?].concat());
                 continue;
             }
             let plain = without_colour(line);

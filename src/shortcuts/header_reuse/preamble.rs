@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 
+use super::reason::Reason;
 use super::tree::{Reach, Tree, folder_of};
+use crate::diagnostics::STACK_LINE;
 use crate::formats::text::directives::{HeaderName, Line, Source, identifier};
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
@@ -52,10 +54,21 @@ impl Preamble {
     /// Names the last line that it holds.
     pub fn end(&self) -> String {
         match self.stacks.last().and_then(|stack| stack.last()) {
-            Some((file, line)) => format!("{}:{line}", file.strip_prefix(".").unwrap_or(file).display()),
+            Some(last) => place(last),
             None => "the headers before the source".into(),
         }
     }
+
+    /// Returns the source's include stack for one of its lines, whose number is given as in `12:\n`.
+    pub fn stack_lines(&self, number: &[u8]) -> Option<Vec<u8>> {
+        let number: usize = number.strip_suffix(b":\n")?.to_str().ok()?.parse().ok()?;
+        let stack = self.stacks.get(number.checked_sub(1)?)?;
+        Some(stack.iter().flat_map(|(file, line)| stack_line(file, *line)).collect())
+    }
+}
+
+pub fn stack_line(file: &Path, line: usize) -> Vec<u8> {
+    [STACK_LINE, file.as_os_str().as_encoded_bytes(), format!(":{line}:\n").as_bytes()].concat()
 }
 
 struct Walk<'a> {
@@ -67,17 +80,33 @@ struct Walk<'a> {
     open: Preamble,
     reach: Reach,
     preambles: Vec<Preamble>,
+    /// Why the walk ends, if it does at the line in hand.
+    ending: Reason,
 }
 
-/// The shortest comes first. `reach` has the headers that come before the source.
-pub fn find_all(source: &Path, reach: Reach, keeps_spellings: bool, tree: &Tree) -> Vec<Preamble> {
-    let (source_folder, stack, open) = (folder_of(source), Stack::new(), Preamble::default());
-    let mut walk = Walk { tree, source_folder, keeps_spellings, stack, open, reach, preambles: Vec::new() };
+/// Lists the preambles, the shortest first, and says why the longest goes no further. `reach` has the headers
+/// that come before the source.
+pub fn find_all(source: &Path, reach: Reach, keeps_spellings: bool, tree: &Tree) -> (Vec<Preamble>, Reason) {
+    let mut walk = Walk {
+        tree,
+        source_folder: folder_of(source),
+        keeps_spellings,
+        stack: Stack::new(),
+        open: Preamble::default(),
+        reach,
+        preambles: Vec::new(),
+        ending: Reason::EndOfSource,
+    };
     walk.offer();
     if let Some(stamp) = tree.stamp(source) {
         walk.file(source, stamp);
     }
-    walk.preambles
+    let ending = if walk.is_exhausted() { Reason::TooLong } else { walk.ending };
+    (walk.preambles, ending)
+}
+
+fn place((file, line): &(PathBuf, usize)) -> String {
+    format!("{}:{line}", file.strip_prefix(".").unwrap_or(file).display())
 }
 
 fn is_once(line: &Line) -> bool {
@@ -158,6 +187,8 @@ impl Walk<'_> {
                 return None;
             }
             self.stack.last_mut()?.1 = line.number;
+            let here = place(self.stack.last()?);
+            self.ending = if line.directive.is_some() { Reason::Directive(here) } else { Reason::Code(here) };
             let mut count = 1;
             match line.directive? {
                 b"pragma" if is_once(line) => {}
@@ -171,6 +202,7 @@ impl Walk<'_> {
             }
             lines = &lines[count..];
         }
+        self.ending = Reason::EndOfSource;
         Some(())
     }
 
@@ -298,7 +330,7 @@ mod tests {
         fs::write(folder.path().join("own.h"), header).unwrap();
         let files = Files::new();
         let tree = Tree::new(&files, Vec::new(), Vec::new(), &[]);
-        let found = find_all(&folder.path().join("a.hip"), Reach::default(), true, &tree);
+        let (found, _) = find_all(&folder.path().join("a.hip"), Reach::default(), true, &tree);
         let shown = |one: &Preamble| {
             format!("{}@{}", one.text.as_bstr(), one.end())
                 .replace(&format!("{}/", folder.path().display()), "")

@@ -7,6 +7,7 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use super::preamble::Preamble;
+use super::replay::Warnings;
 use super::tree::folder_of;
 use super::{PchSelector, Reason};
 use crate::deps::Dependencies;
@@ -59,29 +60,29 @@ impl<'a> PreambleFile<'a> {
         }
     }
 
-    /// Returns the first of this file's lines that a message names.
+    pub fn warnings_in(&self, stderr: &[u8]) -> Result<Warnings, Reason> {
+        Warnings::of(stderr, self.name.as_os_str().as_encoded_bytes())
+    }
+
+    /// Returns the first of this file's lines that is named by a message which cannot be said again.
     pub fn line_in(&self, stderr: &[u8]) -> Option<usize> {
-        let stderr = without_colour(stderr);
+        let blamed = split(stderr).into_iter().find(|message| self.warnings_in(message.text).is_err())?;
+        let stderr = without_colour(blamed.text);
         let (_, rest) = stderr.split_once_str(&[self.name.as_os_str().as_encoded_bytes(), b":"].concat())?;
         rest.split_once_str(":")?.0.to_str().ok()?.parse().ok()
     }
 }
 
-/// Returns each message's first line, less the warnings about options, which every compile repeats.
+/// Whether a message with this first line is about options. Every compile repeats those.
+pub fn is_about_options(head: &[u8]) -> bool {
+    let has_place = head.split_str(": ").next().is_some_and(|place| place.contains(&b':'));
+    let is_about_code = has_place || !head.contains_str("warning: ") || head.contains_str("[-W#");
+    !is_about_code && ["clang", "option", "argument"].iter().any(|word| head.contains_str(word))
+}
+
+/// Returns the first line of each message about the code.
 pub fn headlines(stderr: &[u8]) -> Vec<Vec<u8>> {
-    let is_about_options = |head: &[u8]| {
-        let has_place = head.split_str(": ").next().is_some_and(|place| place.contains(&b':'));
-        let is_about_code = has_place || !head.contains_str("warning: ") || head.contains_str("[-W#");
-        !is_about_code && ["clang", "option", "argument"].iter().any(|word| head.contains_str(word))
-    };
     let stderr = without_colour(stderr);
     let messages = split(&stderr).into_iter().filter(|one| !matches!(one.kind, Kind::Count | Kind::Other));
     messages.map(|one| one.head.trim().to_vec()).filter(|head| !is_about_options(head)).collect()
-}
-
-/// Any message bars a preamble, since a compile with its PCH would not print it again.
-pub fn first_diagnostic(stderr: &[u8]) -> Option<Reason> {
-    let head = headlines(stderr).into_iter().next()?;
-    let in_preamble = head.split_once_str("/..:").and_then(|(_, rest)| rest.split_once_str(": "));
-    Some(Reason::Diagnostic(in_preamble.map_or(&head[..], |(_, message)| message).into()))
 }

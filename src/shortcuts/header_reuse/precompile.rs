@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use bstr::{BString, ByteSlice};
@@ -11,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::examine::{PreambleInfo, absolute};
 use super::preamble::Preamble;
-use super::preamble_file::{PREAMBLE_NAME, PROBE_NAME, PreambleFile, first_diagnostic, headlines};
+use super::preamble_file::{PREAMBLE_NAME, PROBE_NAME, PreambleFile, headlines};
+use super::replay::Warnings;
 use super::{PchSelector, Reason};
 use crate::cache::{Area, EntryName, Record, Store};
 use crate::events::Purpose;
@@ -47,6 +49,9 @@ pub struct Precompiled {
     /// The headers have lambdas right in these namespaces, and a PCH forgets how many. Each is given by a
     /// word that the mangled names of its members contain, which may be empty.
     pub lambda_scopes: BTreeSet<BString>,
+    pub warnings: Warnings,
+    /// The CPU time that it spared the probe's compile.
+    pub saved: Duration,
 }
 
 impl Precompiled {
@@ -92,10 +97,15 @@ fn lambda_scopes(declarations: &[u8]) -> BTreeSet<BString> {
     scopes
 }
 
-/// Compares the probe's two compiles, each with its object.
-fn compare(plain: (&ProcessOutput, &Path), reused: (&ProcessOutput, &Path)) -> Result<(), Reason> {
+/// Compares the probe's two compiles, each with its object. The second gets `replayed` besides its own messages.
+fn compare(
+    plain: (&ProcessOutput, &Path),
+    reused: (&ProcessOutput, &Path),
+    replayed: &Warnings,
+) -> Result<(), Reason> {
     if !plain.0.succeeded() {
-        return Err(first_diagnostic(&plain.0.messages()).unwrap_or(Reason::NotSelfContained));
+        let error = headlines(&plain.0.messages()).into_iter().find(|head| head.contains_str("error: "));
+        return Err(error.map_or(Reason::NotSelfContained, |head| Reason::Diagnostic(head.into())));
     }
     if !reused.0.succeeded() {
         return Err(Reason::PrecompileFailed);
@@ -106,8 +116,8 @@ fn compare(plain: (&ProcessOutput, &Path), reused: (&ProcessOutput, &Path)) -> R
     }
     let without_place =
         |head: Vec<u8>| head.split_once_str(": ").map_or(&head[..], |(_, text)| text).to_vec();
-    let [wanted, got] =
-        [plain.0, reused.0].map(|ran| headlines(&ran.messages()).into_iter().map(without_place));
+    let said = [plain.0.messages(), [replayed.text(), &reused.0.messages()].concat()];
+    let [wanted, got] = said.map(|messages| headlines(&messages).into_iter().map(without_place));
     if wanted.eq(got) { Ok(()) } else { Err(Reason::ChangedWarnings) }
 }
 
@@ -136,7 +146,7 @@ impl PchSelector<'_> {
         let [file, plain_object, reused_object, unused] =
             ["pch", "o", "o", "out"].map(|end| context.new_file(end));
         let prove = |source: &PreambleFile, flags: Vec<Arg>, output: &Path, action: Vec<Arg>| {
-            let flags = [flags, args!["-g0", "-Wno-error"]].concat();
+            let flags = [flags, args!["-g0", "-Wno-error", "-fno-crash-diagnostics"]].concat();
             clang.process(PROVE, source.args(flags, output, action))
         };
 
@@ -146,9 +156,11 @@ impl PchSelector<'_> {
         let (emit, reports) = clang.reporting_process(PRECOMPILE, args, context.new_file("d"), true);
         let plain = prove(&probe, clang.flags(), &plain_object, args!["-emit-obj"]);
         let (emitted, plain) = try_join(context.run(emit), context.run(plain)).await?;
-        if let Some(reason) = first_diagnostic(&emitted.messages()) {
-            return Ok(Some(Proof(Err(reason))));
-        }
+        let warnings = match source.warnings_in(&emitted.messages()) {
+            _ if clang.task.workspace.is_full() => return Ok(None),
+            Err(reason) => return Ok(Some(Proof(Err(reason)))),
+            Ok(warnings) => warnings,
+        };
         let Some(mut dependencies) = clang.dependencies(&emitted, &reports) else { return Ok(None) };
         source.take_out_of(&mut dependencies);
 
@@ -161,6 +173,8 @@ impl PchSelector<'_> {
         let mut made = Precompiled {
             preamble_path: absolute(&clang.policy.location.current_folder, &source.name),
             lambda_scopes: lambda_scopes(&fs::read(&listed.stdout)?),
+            warnings,
+            saved: plain.finished.exit.cpu_time.saturating_sub(reused.finished.exit.cpu_time),
             ..Precompiled::default()
         };
         if !info.pushed.is_empty() {
@@ -175,18 +189,21 @@ impl PchSelector<'_> {
         if was_killed || clang.fingerprint(&dependencies, None).is_err() {
             return Ok(None);
         }
-        if let Err(reason) = compare((&plain, &plain_object), (&reused, &reused_object)) {
+        if let Err(reason) = compare((&plain, &plain_object), (&reused, &reused_object), &made.warnings) {
             return Ok(Some(Proof(Err(reason))));
         }
+        // Clang 15 can crash while it lists them. Any namespace may then have a lambda.
         if !listed.succeeded() {
-            return Ok(Some(Proof(Err(Reason::UnreadableOutput))));
+            made.lambda_scopes.insert(BString::default());
         }
         if let Some(name) = made.left_pushed.first().filter(|_| info.has_macro_that_pops) {
             return Ok(Some(Proof(Err(Reason::LeftPushed(name.clone())))));
         }
-        let content = self.cache.local.add_content(Area::Headers, &file);
+        let (content, size) = (self.cache.local.add_content(Area::Headers, &file), file.metadata()?.len());
         let _ = fs::remove_file(file);
-        Ok(content.ok().map(|content| Proof(Ok(Precompiled { content, ..made }))))
+        Ok(Some(Proof(
+            content.map(|content| Precompiled { content, ..made }).or(Err(Reason::FullDisk(size))),
+        )))
     }
 }
 

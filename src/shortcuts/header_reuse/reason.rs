@@ -73,4 +73,19 @@ pub enum Reason {
     PopsMacro(BString),
     #[error("clang would spell {0} otherwise")]
     OtherSpelling(String),
+    #[error("when it was last tried, {0}")]
+    Lately(Box<Reason>),
+    /// The PCH has this many bytes.
+    #[error("the cache's disk has no room for them")]
+    FullDisk(u64),
+    #[error("code starts at {0}")]
+    Code(String),
+    #[error("the directive at {0} cannot be precompiled")]
+    Directive(String),
+    #[error("the source opens with more directives than hipdrv follows")]
+    TooLong,
+    #[error("the source ends")]
+    EndOfSource,
+    #[error("the headers that follow are new, were just edited, or are too small to pay")]
+    RestNotWorthIt,
 }

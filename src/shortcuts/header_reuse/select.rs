@@ -112,7 +112,7 @@ impl PchSelector<'_> {
                 }
             }
             match state {
-                State::Ready(pch) => return Ok(Some(pch)),
+                State::Ready(pch) => return Ok(Some(self.with_ending(pch, reasons.into_iter().next()))),
                 State::Refused(_) => open.insert(best, (preamble, state)),
                 // A compile pays for one proof at most.
                 State::Disproved(reason) => {
@@ -125,10 +125,14 @@ impl PchSelector<'_> {
         drop_refused(&mut open, &mut reasons);
         let reason = reasons.into_iter().next();
         let Some(pch) = ready else { return Err(reason.unwrap_or(Reason::NotWorthIt).into()) };
-        if let Some(reason) = reason {
-            self.clang.context.note(format!("fewer headers reused: {reason}"));
-        }
-        Ok(Some(pch))
+        Ok(Some(self.with_ending(pch, reason)))
+    }
+
+    /// Notes why no longer preamble is used. `refusal` is the reason against one that was tried.
+    fn with_ending(&self, mut pch: Box<Pch>, refusal: Option<Reason>) -> Box<Pch> {
+        let is_longest = self.preambles.last().is_some_and(|longest| longest.text == pch.preamble.text);
+        pch.ending = if is_longest { self.ending.clone() } else { refusal.unwrap_or(Reason::RestNotWorthIt) };
+        pch
     }
 
     /// Returns the index of the preamble that gains most over a ready one of `ready_size`, if any pays.
@@ -182,6 +186,9 @@ impl PchSelector<'_> {
         match self.cache.get(&examined.info.proof_key()) {
             Some(Proof(Ok(precompiled))) if self.cache.local.has_content(&precompiled.content_name()) => {
                 State::Ready(self.pch(preamble, examined, precompiled).into())
+            }
+            Some(Proof(Err(Reason::FullDisk(size)))) if self.cache.local.free_bytes() / 2 > size => {
+                State::Examined(examined.into())
             }
             Some(Proof(Err(reason))) => State::Disproved(reason),
             _ => State::Examined(examined.into()),

@@ -26,6 +26,8 @@ pub struct PchSelector<'a> {
     pub(super) family: Digest,
     /// The shortest comes first.
     pub(super) preambles: Vec<Preamble>,
+    /// Why the longest goes no further.
+    pub(super) ending: Reason,
 }
 
 fn short_digest(value: &impl Serialize) -> u64 {
@@ -57,12 +59,12 @@ impl<'a> PchSelector<'a> {
             tree.include(&mut reach, &header, ".".as_ref());
         }
         let keeps_spellings = session.toolchain.facts.major >= FIRST_TO_KEEP_SPELLINGS;
-        let preambles = preamble::find_all(&policy.source, reach, keeps_spellings, &tree);
+        let (preambles, ending) = preamble::find_all(&policy.source, reach, keeps_spellings, &tree);
         if preambles.is_empty() {
             return Err(Reason::NoPreamble);
         }
         let family = digest_of(&(compiler, &setting.shared_flags));
-        let selector = Self { clang: clang.clone(), cache, setting, family, preambles };
+        let selector = Self { clang: clang.clone(), cache, setting, family, preambles, ending };
         let source = short_digest(&policy.location.current_folder.join(&policy.source).as_os_str());
         selector.update_stats(|stats| {
             for preamble in &selector.preambles {

@@ -36,7 +36,7 @@ addEventListener("load", () => {
 fn the_page_sorts_and_keeps_paths_as_text_in_chromium() {
     let project = Project::new();
     let hostile = HOSTILE;
-    let everywhere = json!({"served": hostile, "purpose": hostile, "miss": cause("other-checkout", hostile)});
+    let everywhere = json!({"purpose": hostile, "miss": cause("other-checkout", hostile)});
     let jobs = [
         job("/b10.hip", "host", [0, 9], json!({"peak_memory": 1000 * MIB})),
         job("/b9.hip", "host", [9, 19], json!({"peak_memory": 90 * MIB})),
