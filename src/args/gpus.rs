@@ -18,8 +18,8 @@ pub struct Gpu {
 impl Gpu {
     /// Whether `-Xarch_NAME` means this GPU. As in clang, `gfx90a` does not mean `gfx90a:xnack+`.
     pub fn answers_to(&self, name: &str) -> bool {
-        name == "amdgcn"
-            || name == "amdgpu"
+        let architectures = if self.id.is_spirv() { &["spirv64"][..] } else { &["amdgcn", "amdgpu"] };
+        architectures.contains(&name)
             || TargetId::parse(name).is_ok_and(|id| id == self.id || id == self.named)
     }
 }
@@ -59,7 +59,7 @@ pub fn wanted_gpus(line: &CommandLine, machine: &impl GpuQueries) -> Result<Vec<
 fn checked(name: &str, machine: &impl GpuQueries) -> Result<TargetId> {
     let processor = name.split(':').next().unwrap_or_default();
     let parsed = TargetId::parse(name);
-    let is_in_table = |name: &str| gpu::processor(name).is_some();
+    let is_in_table = |name: &str| gpu::processor(name).is_some() || name == gpu::SPIRV;
     if is_in_table(processor) || parsed.as_ref().is_ok_and(|id| is_in_table(&id.processor)) {
         return Ok(parsed?);
     }
@@ -83,10 +83,10 @@ pub fn finish_gpus(line: &CommandLine, ids: Vec<TargetId>, warnings: &mut Vec<St
     for mut gpu in ids.into_iter().map(|id| Gpu { named: id.clone(), id }) {
         let options = line.device_options(&gpu);
         let TargetId { processor, xnack, sramecc } = &mut gpu.id;
-        let row = gpu::processor(processor);
+        let (row, is_gpu) = (gpu::processor(processor), processor != gpu::SPIRV);
         let features = [
-            ("xnack", xnack, row.is_none_or(|row| row.xnack), [Id::Xnack, Id::NoXnack]),
-            ("sramecc", sramecc, row.is_none_or(|row| row.sramecc), [Id::SramEcc, Id::NoSramEcc]),
+            ("xnack", xnack, row.map_or(is_gpu, |row| row.xnack), [Id::Xnack, Id::NoXnack]),
+            ("sramecc", sramecc, row.map_or(is_gpu, |row| row.sramecc), [Id::SramEcc, Id::NoSramEcc]),
         ];
         for (feature, setting, exists, flags) in features {
             let Some(opt) = options.last_of(&flags) else { continue };

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::{CommandLine, Id, Language, Options, Route, Trait};
+use crate::gpu::SPIRV;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -133,6 +134,14 @@ impl Invocation {
     }
 }
 
+/// SPIR-V is planned where it goes into a host object's fat binary, which is how libraries ask for it.
+fn may_plan_spirv(options: &Options, gpus: &str) -> bool {
+    gpus.split(',').all(|gpu| gpu == SPIRV || !gpu.contains("spirv"))
+        && Phase::of(options) >= Phase::Object
+        && Sides::of(options) != Sides::Device
+        && !options.has_any(&[Id::Rdc, Id::EmitLlvm, Id::SaveTemps, Id::OffloadLto, Id::NoOffloadLto])
+}
+
 /// Says why the line goes to clang whole, if it does. `is_plain` means one cacheable compile of C or C++.
 pub fn reason_for_clang(line: &CommandLine, is_plain: bool) -> Option<String> {
     let options = line.options();
@@ -140,7 +149,9 @@ pub fn reason_for_clang(line: &CommandLine, is_plain: bool) -> Option<String> {
         let value = opt.text();
         let reason = match (opt.route, opt.id) {
             (Route::Whole(reason), _) => reason,
-            (_, Id::OffloadArch) if value.contains("spirv") => "it asks for SPIR-V",
+            (_, Id::OffloadArch) if value.contains("spirv") && !may_plan_spirv(&options, &value) => {
+                "it asks for SPIR-V"
+            }
             (_, Id::Offload) if !matches!(&*value, "amdgcn-amd-amdhsa" | "amdgpu-amd-amdhsa") => {
                 "it asks for SPIR-V or another vendor's GPU"
             }

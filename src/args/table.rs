@@ -125,7 +125,6 @@ macro_rules! table {
 
 const QUERY: Route = Whole("it asks clang about itself");
 const OTHER_PHASE: Route = Whole("it asks for a phase that makes no GPU code");
-const RECORDED: Route = Whole("it records clang's own command line in the output");
 const OTHER_DRIVER: Route = Whole("it changes how clang's driver works");
 const OTHER_OFFLOAD: Route = Whole("it asks for another kind of offloading");
 
@@ -164,6 +163,8 @@ table! {
         "-fdiagnostics-color>-fcolor-diagnostics -fdiagnostics-color=always>-fcolor-diagnostics \
         -fno-diagnostics-color>-fno-color-diagnostics -fdiagnostics-color=never>-fno-color-diagnostics"),
 
+    row(Flag, Driver, Text, [RecordCommand "-frecord-command-line", RecordCommandInDwarf "-grecord-command-line"],
+        "-frecord-gcc-switches>-frecord-command-line -grecord-gcc-switches>-grecord-command-line"),
     row(Flag, Own, Text, [Genco "--genco", Xnack "-mxnack", NoXnack "-mno-xnack", SramEcc "-msram-ecc",
         NoSramEcc "-mno-sram-ecc"], ""),
     row(Joined, Own, Text, [ParallelJobs "-parallel-jobs=", PrintForm "--hipdrv-print="],
@@ -207,10 +208,11 @@ table! {
         NoOffloadLto "-fno-offload-lto", NoTestCoverage "-fno-test-coverage",
         NoProfileArcs "-fno-profile-arcs", NoOptimizationRecord "-fno-save-optimization-record",
         RelaxAll "-mrelax-all", NoRelaxAll "-mno-relax-all", M32 "-m32",
+        NoCanonicalPrefixes "-no-canonical-prefixes",
         FunctionSections "-ffunction-sections", NoFunctionSections "-fno-function-sections",
         DataSections "-fdata-sections", NoDataSections "-fno-data-sections"],
         "-pedantic -pedantic-errors -pthread -pipe -nocudainc>-nogpuinc --no-offload-inc>-nogpuinc \
-        -nocudalib>-nogpulib --no-offloadlib>-nogpulib -Qn -Qy -pg -P -C -CC -dM -dD -no-canonical-prefixes \
+        -nocudalib>-nogpulib --no-offloadlib>-nogpulib -Qn -Qy -pg -P -C -CC -dM -dD \
         --optimize>-O --debug>-g -flto>-flto= -foffload-lto>-foffload-lto= -gz>-gz= \
         -gsplit-dwarf>-gsplit-dwarf= --no-warnings>-w --no-cuda-version-check"),
     row(Joined, Clang, Text, [Optimize "-O", Debug "-g", CompressDebug "-gz=", SplitDwarf "-gsplit-dwarf=",
@@ -303,8 +305,6 @@ table! {
     row(Next, QUERY, Unknown, [], "--print-file-name --print-prog-name"),
     row(Flag, OTHER_PHASE, Unknown, [], "--analyze --precompile -emit-ast -emit-cir -emit-interface-stubs \
         -extract-api -module-file-info -verify-pch -rewrite-objc -rewrite-legacy-objc --migrate"),
-    row(Flag, RECORDED, Unknown, [], "-frecord-command-line -frecord-gcc-switches>-frecord-command-line \
-        -grecord-command-line -grecord-gcc-switches>-grecord-command-line"),
     row(Flag, OTHER_OFFLOAD, Unknown, [],
         "--offload-link --hipstdpar -fsycl -foffload-via-llvm"),
     row(Joined, OTHER_OFFLOAD, Unknown, [OpenMpTargets "-fopenmp-targets="], ""),

@@ -9,6 +9,7 @@ mod doctor;
 mod help;
 mod inspect;
 mod json;
+mod overlay;
 mod report;
 mod table;
 
@@ -31,6 +32,7 @@ enum Subcommand {
     #[command(subcommand)]
     Cache(cache::CacheCommand),
     Doctor(doctor::Args),
+    Overlay(overlay::Args),
     Report(report::Args),
     /// Print a shell's completion script
     Completions {
@@ -59,6 +61,7 @@ pub fn dispatch(words: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         Subcommand::Report(args) => return report::run(args),
         Subcommand::Bundle(command) => bundle::run(command)?,
         Subcommand::Cache(command) => cache::run(command, env)?,
+        Subcommand::Overlay(args) => overlay::run(args, env)?,
         Subcommand::Completions { shell } => help::completions(shell)?,
         Subcommand::Man { output } => help::manual(output)?,
     }

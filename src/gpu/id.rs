@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::processors::{nearest, processor};
 
+/// The name of portable code, which the runtime compiles for whatever GPU it finds.
+pub const SPIRV: &str = "amdgcnspirv";
 const FEATURES: [&str; 2] = ["sramecc", "xnack"];
 
 /// A feature that is `None` was left open: the code works with it on or off.
@@ -72,6 +74,10 @@ impl TargetId {
             }
         }
         Ok(id)
+    }
+
+    pub fn is_spirv(&self) -> bool {
+        self.processor == SPIRV
     }
 
     /// Each feature's name and setting, in canonical order.

@@ -4,6 +4,6 @@ mod id;
 mod occupancy;
 mod processors;
 
-pub use id::{TargetId, conflict};
+pub use id::{SPIRV, TargetId, conflict};
 pub use occupancy::{Demand, Limit, Occupancy};
 pub use processors::{Hardware, nearest, processor, processor_names, processor_with_mach};

@@ -9,6 +9,7 @@ use super::unit::TranslationUnit;
 use crate::args::Id;
 use crate::job::FileId;
 use crate::job::step::{BundleEntry, Create, Step};
+use crate::toolchain::SpirvBuild;
 
 impl Planner<'_> {
     fn bundle(&self, output: FileId, sources: Vec<BundleEntry>, may_compress: bool) -> Result<Create> {
@@ -36,11 +37,16 @@ impl Planner<'_> {
             entries.sort_by_key(|(gpu, _)| self.device_triple(Some(&gpu.id)));
             entries.reverse();
         }
+        let spirv = entries.extract_if(.., |(gpu, _)| gpu.id.is_spirv()).next();
         for (gpu, file) in entries {
             let version = self.options_of(Some(gpu)).value(Id::CodeObjectVersion);
             let is_old = matches!(version.as_deref(), Some("2" | "3"));
             let kind = if is_old || wrapper.is_some() { "hip" } else { "hipv4" };
             sources.push(BundleEntry::new(format!("{kind}-amdgcn-amd-amdhsa--{}", gpu.id), *file));
+        }
+        if let Some((gpu, &file)) = spirv {
+            let SpirvBuild { id, is_first, .. } = self.spirv_build(gpu)?;
+            sources.insert(if is_first { 1 } else { sources.len() }, BundleEntry::new(id, file));
         }
         self.step(source, Step::Create(self.bundle(output, sources, true)?));
         Ok(())

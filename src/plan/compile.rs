@@ -13,6 +13,7 @@ use crate::args::{
 use crate::formats::text::depfile::JOB_TARGET;
 use crate::job::{Action, Arg, Command, Compile, FileId, Job, Unused, args, for_front_end};
 use crate::text::{as_operand, os_words};
+use crate::toolchain::RecordedLine;
 
 /// What a compile makes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub enum Product {
     AsAsked,
     DeviceObject,
     Bitcode,
+    /// The same, without the order of each value's uses.
+    BareBitcode,
     /// The first two stages of `-save-temps`, each on its own.
     Preprocessed,
     Unoptimized,
@@ -56,6 +59,8 @@ impl<'a> Planner<'a> {
             action.extend(for_front_end(id.map(Arg::from).collect()));
         }
         action.extend(self.product_args(product, &options).into_iter().map(Arg::from));
+        let recorded = self.recorded_line(unit.input, gpu).into_iter().flat_map(|line| &line.words);
+        action.extend(for_front_end(recorded.map(Arg::from).collect()));
         let depfile = self.depfile(unit, gpu);
         if let Some(depfile) = depfile.filter(|_| self.invocation.phase == Phase::Dependencies) {
             action.extend(args![QUIET_START, "-MF", depfile.file, "-MT", JOB_TARGET, QUIET_END]);
@@ -82,6 +87,12 @@ impl<'a> Planner<'a> {
             self.copy(unit.path(), from, to);
         }
         command
+    }
+
+    pub fn recorded_line(&self, input: &Input, gpu: Option<&Gpu>) -> Option<&'a RecordedLine> {
+        let is_own =
+            |line: &&RecordedLine| line.source == input.path && line.gpu.as_ref() == gpu.map(|gpu| &gpu.id);
+        self.request.recorded.iter().find(is_own)
     }
 
     /// Returns the copy of standard input, if that is the source.
@@ -169,6 +180,7 @@ impl<'a> Planner<'a> {
             (Product::DeviceObject, _) => vec!["-S", "-Xclang", "-emit-obj"],
             // The order of uses can steer code generation, and clang keeps it for its own link.
             (Product::Bitcode, _) => vec!["-c", "-emit-llvm", "-Xclang", "-emit-llvm-uselists"],
+            (Product::BareBitcode, _) => vec!["-c", "-emit-llvm"],
             (Product::Assembly, _) | (_, Phase::Assembly) => vec!["-S"],
             (_, Phase::Dependencies) => vec![if self.lists_system_headers() { "-M" } else { "-MM" }],
             (_, Phase::Preprocess) => vec!["-E"],

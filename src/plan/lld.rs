@@ -73,7 +73,7 @@ impl<'a> Planner<'a> {
             let method = if opt.value.is_empty() { "zlib".as_ref() } else { &*opt.value };
             args.push(concat_os!("--compress-debug-sections=", method));
         }
-        let added = self.check_against_clang(&mut args, &shared).unwrap_or_default();
+        let added = self.check_against_clang(&mut args, &shared)?;
         let llvm_options = self.llvm_options(gpu, &options)?;
         args.extend(llvm_options.iter().map(plugin_opt));
         args.extend(self.invocation.save_temps.map(|_| SAVE_TEMPS.into()));
@@ -127,19 +127,21 @@ impl<'a> Planner<'a> {
 
     /// Clang is asked once for each set of options, since versions and vendors differ in what these add.
     /// Arguments that we have no rule for are then as in its line. Returns those that were added.
-    fn check_against_clang(&self, args: &mut Vec<OsString>, options: &Options) -> Option<Vec<OsString>> {
+    fn check_against_clang(&self, args: &mut Vec<OsString>, options: &Options) -> Result<Vec<OsString>> {
         let asked: Vec<_> = options.filter(may_shape_link).iter().map(|opt| opt.args[0].clone()).collect();
         // That much is known from first meeting this clang.
         if asked == ["-O3"] {
-            return None;
+            return Ok(Vec::new());
         }
-        let mut theirs = self.tools.device_link_words(&asked, self.is_wrapped())?;
+        let Some(mut theirs) = self.tools.device_link_words(&asked, self.is_wrapped())? else {
+            return Ok(Vec::new());
+        };
         let LldDialect { head, extra, .. } = self.lld_dialect();
         args.retain(|arg| theirs.contains(arg) || !head.contains(arg) && !extra.contains(arg));
         remove_each_once(&mut theirs, args);
         theirs.retain(|arg| !Trait::LldWrittenByHipdrv.matches(arg));
         args.extend(theirs.iter().cloned());
-        Some(theirs)
+        Ok(theirs)
     }
 
     /// Names the reports that lld writes if it generates code. Clang names these after a temporary file, and loses them.
@@ -182,7 +184,7 @@ impl<'a> Planner<'a> {
 
 /// Whether an option may change clang's device link. Those that differ for each source must not count,
 /// or clang would be asked for each.
-fn may_shape_link(opt: &Opt) -> bool {
+pub fn may_shape_link(opt: &Opt) -> bool {
     let is_plain = matches!(opt.effect, Effect::Text | Effect::Unknown | Effect::File) && opt.args.len() == 1;
     let is_left_out = opt.is(Trait::NamesOwnFolder) || matches!(opt.id, Id::SplitDwarf | Id::RandomSeed);
     opt.is(Trait::MayShapeDeviceLink) && opt.route == Route::Clang && is_plain && !is_left_out

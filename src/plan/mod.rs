@@ -11,6 +11,7 @@ mod new_driver;
 mod planner;
 mod rdc;
 mod side_outputs;
+mod spirv;
 mod unit;
 mod unit_id;
 
@@ -21,7 +22,7 @@ pub use planner::plan;
 
 use crate::args::{Gpu, Invocation};
 use crate::inputs::LinkInputs;
-use crate::toolchain::{Facts, Tools};
+use crate::toolchain::{Facts, RecordedLine, Tools};
 
 pub struct Request<'a> {
     pub invocation: &'a Invocation,
@@ -47,4 +48,6 @@ pub struct Request<'a> {
     pub seed: u64,
     /// The line as the user gave it, for `-MJ`.
     pub args: &'a [OsString],
+    /// What each compile records of that line, if it asks for that.
+    pub recorded: &'a [RecordedLine],
 }

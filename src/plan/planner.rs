@@ -13,7 +13,7 @@ use crate::gpu::TargetId;
 use crate::job::step::{JoinDepfiles, Step, Transform};
 use crate::job::{Action, Arg, Command, FileId, Job, JobKind, Place, Plan, Side, Unused};
 use crate::text::{as_operand, concat_os};
-use crate::toolchain::{Facts, NewDriver, Tools};
+use crate::toolchain::{Facts, NewDriver, Tools, Unmodelled};
 
 const DEVICE_TRIPLE: &str = "amdgcn-amd-amdhsa";
 
@@ -55,6 +55,9 @@ pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
     if new_driver.is_some_and(|driver| driver.has_triple_for_each_gpu) {
         let names: Vec<String> = gpus.iter().map(|gpu| gpu.id.to_string()).collect();
         triples.extend(gpus.iter().map(|gpu| gpu.id.clone()).zip(tools.device_triples(&names)?));
+    }
+    if request.links_objects && gpus.iter().any(|gpu| gpu.id.is_spirv()) {
+        bail!(Unmodelled("it links relocatable device code for SPIR-V".into()));
     }
     let planner = Planner {
         request,

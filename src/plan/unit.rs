@@ -12,6 +12,7 @@ use crate::args::{Gpu, Id, Input, Phase, Sides, Trait};
 use crate::job::step::Step;
 use crate::job::{Action, Arg, FileId, Side, args};
 use crate::text::concat_os;
+use crate::toolchain::Unmodelled;
 
 /// A source, with its unit id.
 pub struct TranslationUnit<'a> {
@@ -35,6 +36,7 @@ impl<'a> Planner<'a> {
         let id = if input.is_hip() { self.unit_id(index, input) } else { Vec::new() };
         let (unit, invocation) = (TranslationUnit { input, id }, self.invocation);
         let is_unfinished = invocation.phase < Phase::Object || invocation.emit_llvm;
+        self.check_recorded_lines(input)?;
         match (invocation.sides, input.is_hip()) {
             _ if invocation.phase == Phase::Dependencies => self.list_dependencies(&unit),
             (Sides::Device, true) => self.device_only(&unit),
@@ -53,6 +55,17 @@ impl<'a> Planner<'a> {
                 Ok(LinkParts { host: output, device: Vec::new() })
             }
         }
+    }
+
+    /// Clang may build for other GPUs than we do, and has then not said what ours record.
+    fn check_recorded_lines(&self, input: &Input) -> Result<(), Unmodelled> {
+        let sides = self.invocation.sides;
+        let gpus = self.gpus.iter().filter(|_| input.is_hip() && sides != Sides::Host).map(Some);
+        let mut all = gpus.chain((sides != Sides::Device).then_some(None));
+        if self.request.recorded.is_empty() || all.all(|gpu| self.recorded_line(input, gpu).is_some()) {
+            return Ok(());
+        }
+        Err(Unmodelled("it records clang's own command line in the output".into()))
     }
 
     /// Names a file of one source for one GPU, as clang does.
@@ -155,11 +168,18 @@ impl<'a> Planner<'a> {
         // The HIP runtime gives each fat binary's code object an HSA executable of its own. A program that
         // loads code objects itself may put several in one, where no two can define the same symbol.
         let stand_in = self.stand_in_id().filter(|_| self.invocation.sides != Sides::Device);
-        let unit = &unit.with_id(stand_in);
-        let objects: Vec<FileId> = self.gpus.iter().map(|gpu| self.linkable(unit, gpu)).collect();
+        let (unit, gpus) = (&unit.with_id(stand_in), self.gpus);
+        let compile = |gpu: &'a Gpu| {
+            if gpu.id.is_spirv() { self.spirv_bitcode(unit, gpu) } else { Ok(self.linkable(unit, gpu)) }
+        };
+        let objects = gpus.iter().map(compile).collect::<Result<_>>()?;
         let objects = self.unpacked(unit, objects)?;
         let mut linked = Vec::new();
-        for (gpu, object) in self.gpus.iter().zip(objects) {
+        for (gpu, object) in gpus.iter().zip(objects) {
+            if gpu.id.is_spirv() {
+                linked.push(self.translate_to_spirv(unit, gpu, object)?);
+                continue;
+            }
             let output = self.code_object(if self.is_wrapped() {
                 self.image_name(&self.fat_binary_name(unit.input), gpu)
             } else {

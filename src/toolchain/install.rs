@@ -70,6 +70,19 @@ impl Install {
         })
     }
 
+    /// Calls clang by the relative path `clang`, and names a ROCm in the current folder likewise.
+    pub fn spelt_as(self, clang: &Path) -> Self {
+        let here = std::env::current_dir().ok();
+        let inside = |root: &Path| Some(root.strip_prefix(here.as_ref()?).ok()?.to_owned());
+        let relative_root = self.root.as_deref().and_then(inside).filter(|way| way.file_name().is_some());
+        let is_that_clang = std::path::absolute(clang).is_ok_and(|absolute| absolute == self.clang);
+        if is_that_clang {
+            Self { clang: clang.into(), root: relative_root.or(self.root), ..self }
+        } else {
+            self
+        }
+    }
+
     /// Clang's own folder of headers and libraries, found without asking it.
     pub fn resource_folder(&self) -> Option<PathBuf> {
         resource_folder(&self.clang).or_else(|| resource_folder(self.real_clang.as_ref()?))

@@ -7,9 +7,12 @@ mod identity;
 mod install;
 mod lld_dialect;
 mod new_driver;
+mod overlay;
 mod printed;
 mod probe_cache;
 mod questions;
+mod recorded;
+mod spirv;
 
 use std::ffi::OsString;
 
@@ -21,12 +24,20 @@ pub use facts::Facts;
 pub use install::{HipVersion, Install};
 pub use lld_dialect::LldDialect;
 pub use new_driver::NewDriver;
+pub use overlay::Overlay;
 pub use printed::Printed;
 use probe_cache::ProbeCache;
 pub use questions::Tools;
+pub use recorded::RecordedLine;
+pub use spirv::{SpirvBuild, SpirvWord};
 
 use crate::sys::disk::entry::Digest;
 use crate::sys::env::Env;
+
+/// Why hipdrv cannot plan this line for this clang, which must then get it whole.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unmodelled(pub String);
 
 /// An install with what is known of it.
 pub struct Toolchain {
@@ -35,6 +46,7 @@ pub struct Toolchain {
     probes: ProbeCache,
     /// The value of `COMPRESSED_BUNDLE_FORMAT_VERSION`, which the bundler reads.
     asked_compression: Option<OsString>,
+    search_path: Option<OsString>,
 }
 
 impl Toolchain {
@@ -46,7 +58,13 @@ impl Toolchain {
         let facts = probes.memo(question, || Facts::learn(&install, options, &probes))?;
         let install = Install { real_clang: Some(facts.real_clang.clone().into()), ..install };
         let asked_compression = env.get("COMPRESSED_BUNDLE_FORMAT_VERSION").map(OsString::from);
-        Ok(Self { install, facts, probes, asked_compression })
+        Ok(Self {
+            install,
+            facts,
+            probes,
+            asked_compression,
+            search_path: env.get("PATH").map(OsString::from),
+        })
     }
 
     /// Why every line is handed to this clang, with no cache and no parallel jobs, if it is.

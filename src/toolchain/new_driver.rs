@@ -2,7 +2,6 @@
 //! `clang-linker-wrapper` calls clang again for each GPU, and that call runs lld.
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,9 +9,9 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
 
-use super::Cc1;
 use super::lld_dialect::LldDialect;
 use super::printed::{Printed, joined};
+use super::{Cc1, Unmodelled};
 use crate::formats::offload::package::{self, Image};
 use crate::sys::process::capture;
 use crate::text::{os, os_words};
@@ -20,6 +19,15 @@ use crate::text::{os, os_words};
 /// Before this version, the new driver was not yet meant for HIP.
 pub const OLDEST_CLANG: u32 = 22;
 const WRAPPER_MARK: &str = "--emit-fatbin-only";
+/// Hipdrv knows what the wrapper does with the options that start so.
+const KNOWN_TO_WRAPPER: [&str; 6] = [
+    WRAPPER_MARK,
+    "--should-extract=",
+    "--device-compiler=",
+    "--device-linker=",
+    "--host-triple=",
+    "--linker-path=",
+];
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct NewDriver {
@@ -64,7 +72,7 @@ impl NewDriver {
         };
         let is_known = device.has("-emit-llvm-bc") && wrapper.contains(&WRAPPER_MARK.into());
         ensure!(is_known && gpu.starts_with("gfx"), "it builds the fat binary in another way");
-        let [link, bundler] = &dry_run(wrapper, gpu, triple, &printed.scratch)?[..] else {
+        let [link, bundler] = &dry_run(printed, &[])?[..] else {
             bail!("its linker wrapper runs other jobs than a link and the bundler");
         };
         let ids = joined(bundler, "-targets=").unwrap_or_default();
@@ -97,22 +105,60 @@ impl NewDriver {
         };
         let values =
             |option| wrapper.iter().filter_map(move |word| word.strip_prefix(option)).map(without_triple);
-        let mut call = self.link_call[1..].to_vec();
+        let link_call = self.link_call_for(printed, wrapper)?;
+        let mut call = link_call[1..].to_vec();
         call.extend(values("--device-linker=").flat_map(|word| ["-Xlinker".into(), word]));
         call.extend(values("--device-compiler="));
-        let link = Printed::of(self.link_call[0].as_ref(), &call)?;
+        let link = Printed::of(link_call[0].as_ref(), &call)?;
         link.lld_words().context("its device link does not run lld")
+    }
+
+    /// Asks the wrapper itself about any option of its line that hipdrv does not know.
+    fn link_call_for(&self, printed: &Printed, wrapper: &[OsString]) -> Result<Vec<OsString>> {
+        let is_unknown = |word: &OsString| !KNOWN_TO_WRAPPER.iter().any(|known| word.starts_with(known));
+        let unknown: Vec<OsString> = options_of(wrapper, printed).filter(is_unknown).collect();
+        let (Some(first), Some((gpu, _))) = (unknown.first(), images(printed).pop()) else {
+            return Ok(self.link_call.clone());
+        };
+        let settings = |bundler: &[OsString]| -> Vec<OsString> {
+            bundler.iter().filter(|word| !word.contains("put=")).cloned().collect()
+        };
+        match (&dry_run(printed, &unknown)?[..], &dry_run(printed, &[])?[..]) {
+            ([link, bundler], [_, usual]) if settings(bundler) == settings(usual) => {
+                Ok(without_files(link, &gpu))
+            }
+            _ => bail!(Unmodelled(format!("its linker wrapper runs other jobs under {}", first.display()))),
+        }
     }
 }
 
-/// The commands that the wrapper would run for one GPU. It prints them with blanks unquoted, so every
-/// file gets a relative name.
-fn dry_run(wrapper: &[OsString], gpu: &str, triple: &str, scratch: &Path) -> Result<Vec<Vec<OsString>>> {
-    let image = Image { extension: "o", strings: vec![("arch", gpu), ("triple", triple)], content: b"none" };
-    package::write(&mut std::fs::File::create(scratch.join("probe"))?, 1, &[image])?;
+/// Lists the words of the wrapper's line, less its output and its input.
+fn options_of(wrapper: &[OsString], printed: &Printed) -> impl Iterator<Item = OsString> {
+    let scratch = printed.scratch.to_string_lossy().into_owned();
+    wrapper[1..].iter().filter(move |word| *word != "-o" && !word.contains(&scratch)).cloned()
+}
+
+/// Returns the commands that the wrapper's own line in `printed` would run.
+pub(super) fn wrapper_commands(printed: &Printed) -> Result<Vec<Vec<OsString>>> {
+    let wrapper = printed.command_with(WRAPPER_MARK).context("clang runs no linker wrapper")?;
+    dry_run(printed, &options_of(wrapper, printed).collect::<Vec<_>>())
+}
+
+/// Returns the commands that the wrapper would run for the images of `printed`, under `options`. It prints them
+/// with blanks unquoted, so every file gets a relative name.
+fn dry_run(printed: &Printed, options: &[OsString]) -> Result<Vec<Vec<OsString>>> {
+    let wrapper = printed.command_with(WRAPPER_MARK).context("clang runs no linker wrapper")?;
+    let (targets, scratch) = (images(printed), &printed.scratch);
+    let images = targets.iter().map(|(gpu, triple)| Image {
+        extension: "o",
+        strings: vec![("arch", gpu), ("triple", triple)],
+        content: b"none",
+    });
+    package::write(&mut std::fs::File::create(scratch.join("probe"))?, 1, &images.collect::<Vec<_>>())?;
     let is_kept = |word: &&OsString| word.starts_with("--host-triple=") || word.starts_with("--linker-path=");
     let mut command = Command::new(&wrapper[0]);
-    command.args(wrapper.iter().filter(is_kept)).args([WRAPPER_MARK, "--dry-run", "-o", "out", "probe"]);
+    command.args(wrapper.iter().filter(is_kept)).args(options);
+    command.args([WRAPPER_MARK, "--dry-run", "-o", "out", "probe"]);
     let output = capture(command.current_dir(scratch).env("TMPDIR", "."))?;
     let call = |line: &[u8]| {
         let (program, rest) = line.strip_prefix(b" \"")?.split_once_str("\" ")?;

@@ -13,9 +13,10 @@ use serde::de::DeserializeOwned;
 
 use super::facts::empty_bundle;
 use super::probe_cache::Answer;
-use super::{NewDriver, Printed, Toolchain, new_driver};
+use super::{NewDriver, Printed, SpirvBuild, Toolchain, Unmodelled, new_driver};
 use crate::args::GpuQueries;
 use crate::formats::offload::{compressed, package};
+use crate::gpu::SPIRV;
 use crate::sys::disk::entry::Digest;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
@@ -30,7 +31,11 @@ pub trait Tools {
     /// Says whether lld has an LLVM option, which may instead be a compiler plugin's.
     fn lld_knows(&self, option: &OsStr) -> Result<bool>;
     /// Returns the arguments of clang's own device link, unless clang refuses `options`.
-    fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Option<Vec<OsString>>;
+    fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Result<Option<Vec<OsString>>>;
+    /// Returns how clang builds `amdgcnspirv` under `options`.
+    fn spirv_build(&self, options: &[OsString]) -> Result<SpirvBuild>;
+    /// Says whether the front end has an option that a snapshot of its version may still lack.
+    fn front_end_knows(&self, option: &str) -> bool;
     /// Returns the triple that the new driver gives each GPU.
     fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>>;
     /// Returns the version of offload binary that the new driver writes, or the newest that we can.
@@ -132,7 +137,7 @@ impl Tools for Toolchain {
         if path.is_file() { crate::sys::disk::digest(path).ok() } else { None }
     }
 
-    fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Option<Vec<OsString>> {
+    fn device_link_words(&self, options: &[OsString], is_wrapped: bool) -> Result<Option<Vec<OsString>>> {
         let ask = || match &self.facts.new_driver {
             Some(driver) if is_wrapped => driver.lld_words(&self.printed(options)?),
             _ => {
@@ -140,7 +145,28 @@ impl Tools for Toolchain {
                 printed.lld_words().context("clang runs no device link")
             }
         };
-        self.remembered(("lld words", self.facts.question_options(), options, is_wrapped), ask).ok()
+        match self.remembered(("lld words", self.facts.question_options(), options, is_wrapped), ask) {
+            Err(error) if error.is::<Unmodelled>() => Err(error),
+            words => Ok(words.ok()),
+        }
+    }
+
+    fn spirv_build(&self, options: &[OsString]) -> Result<SpirvBuild> {
+        let gpus = [SPIRV, &self.facts.default_gpu].map(|gpu| concat_os!("--offload-arch=", gpu));
+        let ask = || SpirvBuild::read(&self.printed(&[options, &gpus].concat())?);
+        // Clang looks for the translator to SPIR-V on the search path.
+        let built =
+            self.remembered(("spirv", self.facts.question_options(), options, &self.search_path), ask);
+        built.map_err(|error| Unmodelled(format!("it asks for SPIR-V, and {error:#}")).into())
+    }
+
+    fn front_end_knows(&self, option: &str) -> bool {
+        let ask = || {
+            let mut clang = Command::new(&self.install.clang);
+            let output = capture(clang.args(["-Xclang", option, "-fsyntax-only", "-x", "c", "/dev/null"]))?;
+            Ok(!output.stderr.contains_str("unknown argument"))
+        };
+        self.remembered(("front end option", option), ask).unwrap_or(true)
     }
 
     fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>> {

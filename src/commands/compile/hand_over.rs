@@ -20,7 +20,7 @@ use crate::sys::process::Finished;
 use crate::sys::process::{replace_with, run_in_our_place, supervisor};
 use crate::sys::streams::eprint;
 use crate::text::{concat_os, os_words};
-use crate::toolchain::{Install, Printed, Toolchain};
+use crate::toolchain::{Install, Printed, RecordedLine, Toolchain};
 
 pub struct HandOver<'a> {
     pub persona: &'a Persona,
@@ -70,12 +70,30 @@ fn job_count_args(install: &Install, line: &CommandLine) -> Vec<OsString> {
 }
 
 impl HandOver<'_> {
-    /// Spells the line for clang, with the ROCm that it is to use.
-    fn line_args(&self) -> Result<Vec<OsString>> {
+    /// Spells the line for clang, with nothing added.
+    fn own_args(&self) -> Vec<OsString> {
         let (line, options) = (self.line, self.line.options());
         let unchanged = self.unchanged.filter(|_| options.iter().all(|opt| opt.route != Route::Own));
         let for_host = line.as_host_link().map(|link| link.for_clang());
-        let mut args = for_host.or_else(|| unchanged.cloned()).unwrap_or_else(|| line.for_clang());
+        for_host.or_else(|| unchanged.cloned()).unwrap_or_else(|| line.for_clang())
+    }
+
+    /// Asks clang what each side would record of the line. It is told of our ROCm only if it finds none itself.
+    pub fn recorded_lines(
+        &self,
+        toolchain: &Toolchain,
+        configured: &CommandLine,
+    ) -> Option<Vec<RecordedLine>> {
+        let ask = |mut args: Vec<OsString>| {
+            args.retain(|arg| arg != Id::PrintJobs.name());
+            toolchain.recorded_lines(&[self.gpu_args().ok()?, args].concat(), &configured.for_clang()).ok()
+        };
+        ask(self.own_args()).or_else(|| ask(self.line_args().ok()?))
+    }
+
+    /// Spells the line for clang, with the ROCm that it is to use.
+    fn line_args(&self) -> Result<Vec<OsString>> {
+        let (line, options, mut args) = (self.line, self.line.options(), self.own_args());
         // Build tools read the ROCm's place from `-v`.
         let needs_rocm =
             line.has_hip() || options.has_any(&[Id::Verbose, Id::HipLink, Id::OffloadArch, Id::Target]);

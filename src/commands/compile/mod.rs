@@ -23,7 +23,7 @@ use crate::args::{self, CommandLine, Id, Invocation, Opt, response};
 use crate::plan::{self, Request};
 use crate::run::Jobserver;
 use crate::sys::env::Env;
-use crate::toolchain::{Search, Toolchain, discover};
+use crate::toolchain::{Search, Toolchain, Unmodelled, discover};
 use hand_over::HandOver;
 use persona::Persona;
 
@@ -39,13 +39,18 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     let mut line = CommandLine::parse(expanded.iter().cloned())?;
     let as_written = line.clone();
     let rocm_path = line.options().last(Id::RocmPath).map(|opt| opt.path().to_owned());
-    let install = discover(&Search {
+    let mut install = discover(&Search {
         env,
         driver: persona.driver,
         rocm_path: rocm_path.as_deref().or(persona.rocm.as_deref()),
         clang: persona.clang.as_deref(),
         system: Path::new("/"),
     })?;
+    if let Some(clang) = persona.clang.as_ref().filter(|clang| clang.is_relative())
+        && line.options().has(Id::NoCanonicalPrefixes)
+    {
+        install = install.spelt_as(clang);
+    }
     if persona.is_hipcc && as_hipcc::apply(&mut line, &args, &install, env)? {
         return Ok(ExitCode::SUCCESS);
     }
@@ -123,7 +128,14 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         device_code::choose_gpus(&invocation, &toolchain, &persona, &link, links_objects, &mut warnings)?
     };
     let options = line.options();
-    let (plan, notes) = plan::plan(&Request {
+    let mut recorded = Vec::new();
+    if options.has_any(&[Id::RecordCommand, Id::RecordCommandInDwarf]) {
+        match hand_over.recorded_lines(&toolchain, line).filter(|_| invocation.save_temps.is_none()) {
+            Some(lines) => recorded = lines,
+            None => return hand_over.to_clang("it records clang's own command line in the output"),
+        }
+    }
+    let planned = plan::plan(&Request {
         invocation: &invocation,
         gpus: &gpus,
         link: &link,
@@ -141,7 +153,12 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
             && env.get("NO_COLOR").is_none(),
         seed: RandomState::new().hash_one(0),
         args: &expanded,
-    })?;
+        recorded: &recorded,
+    });
+    let (plan, notes) = match planned {
+        Err(error) if error.is::<Unmodelled>() => return hand_over.to_clang(&error.to_string()),
+        planned => planned?,
+    };
     if let Some(reason) = plain::reason_not_cached(&plan).filter(|_| is_plain) {
         return hand_over.to_clang(reason);
     }

@@ -9,7 +9,7 @@ use super::as_hipcc;
 use crate::gpu::TargetId;
 use crate::sys::env::Env;
 use crate::sys::process::replace_with;
-use crate::toolchain::{HipVersion, Install, is_other_program};
+use crate::toolchain::{HipVersion, Install, Overlay, is_other_program};
 
 /// Counts the hipdrv processes above this one. A linker's wrapper may call the compiler, so a few are fine.
 const DEPTH: &str = "HIPDRV_DEPTH";
@@ -23,7 +23,7 @@ pub struct Persona {
     pub driver: &'static str,
     /// The clang that a launcher was handed.
     pub clang: Option<PathBuf>,
-    /// The ROCm of the hipcc that a launcher was handed.
+    /// The ROCm of the hipcc that a launcher was handed, or the overlay that hipdrv was called through.
     pub rocm: Option<PathBuf>,
     pub is_hipcc: bool,
 }
@@ -41,10 +41,11 @@ impl Persona {
             })?,
             None => Self::named(&own_name).unwrap_or(CLANG_CXX),
         };
-        let mut handed = None;
+        let (mut handed, mut called) = (None, which::which_in(&own_name, env.get("PATH"), ".").ok());
         if let Some(compiler) = args.first().and_then(|arg| compiler_named(arg, env)) {
             args.remove(0);
             let named = Self::named(compiler.as_os_str());
+            called = Some(compiler.clone());
             handed = Some(compiler).filter(|path| is_other_program(path));
             persona = match (named, &handed) {
                 (Some(named), Some(hipcc)) if named.is_hipcc => Self { rocm: rocm_of(hipcc, env), ..named },
@@ -52,6 +53,9 @@ impl Persona {
                 (None, Some(other)) => return Err(replace_with(other, &args)),
                 (None, None) => persona,
             };
+        }
+        if handed.is_none() && !names_rocm(env) {
+            persona.rocm = called.and_then(|path| Overlay::around(&path)).map(|overlay| overlay.folder);
         }
         if persona.is_hipcc
             && let Some(real) = as_hipcc::for_another_platform(handed, env)?
@@ -101,12 +105,19 @@ fn compiler_named(arg: &OsStr, env: &Env) -> Option<PathBuf> {
     COMPILERS.iter().find(|known| name.rsplit('-').next() == Some(known))?;
     // `hipdrv hipcc` needs no real hipcc.
     let stands_alone = || (arg == "hipcc").then(|| arg.into());
-    which::which_in(arg, env.get("PATH"), ".").ok().or_else(stands_alone)
+    let found = which::which_in(arg, env.get("PATH"), ".").ok();
+    // A path stays as it is written, since clang may record it so.
+    found
+        .map(|found| if arg.as_encoded_bytes().contains(&b'/') { arg.into() } else { found })
+        .or_else(stands_alone)
 }
 
 /// As in hipcc itself, its own place counts for less than the variables.
 fn rocm_of(hipcc: &Path, env: &Env) -> Option<PathBuf> {
     let root = Install::root_of(&hipcc.canonicalize().ok()?)?;
-    let is_named = env.get("ROCM_PATH").or(env.get("HIP_PATH")).is_some();
-    (!is_named && HipVersion::of(&root).is_some()).then_some(root)
+    (!names_rocm(env) && HipVersion::of(&root).is_some()).then_some(root)
+}
+
+fn names_rocm(env: &Env) -> bool {
+    env.get("ROCM_PATH").or(env.get("HIP_PATH")).is_some()
 }

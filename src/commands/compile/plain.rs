@@ -42,6 +42,7 @@ fn is_planned_exactly(opt: &Opt) -> bool {
             (_, WriteDependencies | WriteUserDependencies | PhonyTargets) => true,
             (_, DepfileName | DepfileTarget | DepfileQuotedTarget) => true,
             (_, NoDefaultConfig | Config | ConfigUserDir | ConfigSystemDir | RocmPath) => true,
+            (_, RecordCommand | RecordCommandInDwarf) => true,
             (_, OffloadArch | HipLink) => opt.quiet,
             _ => false,
         }

@@ -3,15 +3,18 @@
 mod layouts;
 mod wheels;
 
+pub(super) use layouts::CLANG_FOLDERS;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::Overlay;
 use super::install::{HipVersion, Install, newest_first, resource_folder};
 use crate::sys::env::Env;
-use layouts::{CLANG_FOLDERS, MARKS, core_for, cores_in, is_rocm};
+use layouts::{MARKS, core_for, cores_in, is_rocm};
 
 /// The LLVM that each HIP release came with, newest first. A much newer one fails on its headers.
 const LLVM_OF_HIP: [((u32, u32), u32); 6] =
@@ -36,6 +39,10 @@ pub fn discover(search: &Search) -> Result<Install> {
         Ok(Install { clang, real_clang: None, root, chosen_by: chosen_by.to_owned(), hip_version })
     };
     if let Some((name, folder)) = search.named_root() {
+        if let Some(overlay) = Overlay::around(&folder) {
+            let clang = named_clang.unwrap_or(overlay.real_clangs.join(search.driver));
+            return install(clang, Some(overlay.real_root), name);
+        }
         let folder = std::path::absolute(&folder).unwrap_or(folder);
         // Before ROCm 5.2, HIP had a folder of its own in the install.
         let outer =
@@ -90,6 +97,7 @@ impl Search<'_> {
             return Ok(Some(self.past_launcher(std::path::absolute(clang)?)));
         }
         let Some(folder) = self.env.path("HIP_CLANG_PATH") else { return Ok(None) };
+        let folder = Overlay::around(&folder).map_or(folder, |overlay| overlay.real_clangs);
         let plain = std::path::absolute(folder.join(self.driver))?;
         if is_other_program(&plain) {
             return Ok(Some(plain));
@@ -106,8 +114,15 @@ impl Search<'_> {
         }
     }
 
-    /// A wheel's launcher costs a start of Python for each job, and hides what really runs.
+    /// A launcher costs a process for each job, and hides what really runs.
     fn past_launcher(&self, clang: PathBuf) -> PathBuf {
+        // AMD's `amdclang++` is a link to this program, which runs the clang beside it and adds nothing.
+        let launcher = clang.canonicalize().ok().filter(|real| real.ends_with("amdllvm"));
+        if let Some(real) =
+            launcher.map(|own| own.with_file_name(self.driver)).filter(|real| is_other_program(real))
+        {
+            return real;
+        }
         let wheel = wheels::behind(&clang).filter(|wheel| !wheel.is_packed);
         wheel.and_then(|wheel| self.clang_of(&wheel.root)).unwrap_or(clang)
     }
