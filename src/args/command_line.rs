@@ -61,7 +61,7 @@ pub enum Language {
     Other,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Input {
     pub path: PathBuf,
     /// The `-x` in force.
@@ -238,13 +238,6 @@ impl CommandLine {
         self.items.retain(|item| !matches!(item, Item::Opt(opt) if is_unwanted(opt)));
     }
 
-    pub fn device_options(&self, gpu: &Gpu) -> Options<'_> {
-        self.options().filter(|opt| match &opt.scope {
-            Scope::Named(name) => gpu.answers_to(name),
-            scope => *scope != Scope::Host,
-        })
-    }
-
     /// Returns a plain link with its `-Xarch_` options applied, if it has any. Builds repeat their compile
     /// flags there, and clang refuses some that hipdrv takes.
     pub fn as_host_link(&self) -> Option<Self> {
@@ -292,6 +285,13 @@ impl<'a> Options<'a> {
 
     pub fn filter(&self, keep: impl Fn(&Opt) -> bool) -> Self {
         Self(self.iter().filter(|opt| keep(opt)).collect())
+    }
+
+    pub fn for_gpu(&self, gpu: &Gpu) -> Self {
+        self.filter(|opt| match &opt.scope {
+            Scope::Named(name) => gpu.answers_to(name),
+            scope => *scope != Scope::Host,
+        })
     }
 
     pub fn named(&self, id: Id) -> impl Iterator<Item = &'a Opt> {

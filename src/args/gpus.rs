@@ -81,7 +81,7 @@ fn checked(name: &str, machine: &impl GpuQueries) -> Result<TargetId> {
 pub fn finish_gpus(line: &CommandLine, ids: Vec<TargetId>, warnings: &mut Vec<String>) -> Result<Vec<Gpu>> {
     let mut gpus = BTreeMap::new();
     for mut gpu in ids.into_iter().map(|id| Gpu { named: id.clone(), id }) {
-        let options = line.device_options(&gpu);
+        let options = line.options().for_gpu(&gpu);
         let TargetId { processor, xnack, sramecc } = &mut gpu.id;
         let (row, is_gpu) = (gpu::processor(processor), processor != gpu::SPIRV);
         let features = [

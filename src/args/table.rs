@@ -417,6 +417,18 @@ traits! {
     /// It is the start of an argument that goes on with the path of a folder of libraries or tools.
     BeforeLibraryPath "-L -B -F",
 
+    /// It makes code count its runs, which takes a runtime.
+    CountsRuns "-fprofile-instr-generate* -fprofile-generate* -fcs-profile-generate* -fcoverage-mapping \
+        -fcoverage-mcdc -ftemporal-profile -fprofile-continuous",
+    /// It adds a fuzzer's hooks.
+    HooksEdges "-fsanitize-coverage*",
+    ChecksAddresses "-fsanitize=*address*",
+    /// It needs a runtime, or a kind of code, that a GPU may lack.
+    NeedsHostRuntime "-finstrument-function* -fxray-instrument -fpatchable-function-entry=* -fmemory-profile \
+        -fmemory-profile=* -fsplit-stack -fsplit-machine-functions -fbasic-block-* -mtls-dialect=* -mtls-size=* -p",
+    ChoosesGpuLibraries "--rocm-* --hip-path=* --hip-version=* --hip-device-lib* --gpu-instrument-lib=* \
+        -resource-dir* -mcode-object-version=*",
+
     // Options of the driver or of the front end.
     EmbedsBitcode "-fembed-bitcode*",
     MapsPaths "-f*-prefix-map=* --*-prefix-map=*",

@@ -40,7 +40,7 @@ struct JobLog {
 pub struct EventLog<'a> {
     plan: &'a Plan,
     /// The jobs with no source of their own are traced under this path.
-    subject: &'a Path,
+    pub subject: &'a Path,
     explains: bool,
     trace: Option<Trace>,
     jobs: Vec<Mutex<JobLog>>,
@@ -74,6 +74,10 @@ impl<'a> EventLog<'a> {
             }
             Event::Bypassed(reason) => log.bypass = Some(reason),
             Event::KeptByText => log.bypass = None,
+            Event::Killed => {
+                log.bypass = None;
+                log.notes.push("it was killed, and ran again alone".into());
+            }
             Event::Parsed(time) => log.front_end = Some(time),
             Event::Declined(cause) => {
                 let what = match cause.kind {

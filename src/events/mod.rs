@@ -29,6 +29,8 @@ pub enum Event {
     Declined(Cause),
     /// The job was meant for the cluster, which failed.
     ClusterFailed,
+    /// The job was killed, and starts again.
+    Killed,
     /// The job began to wait for a slot.
     Queued,
     /// A process that was run for the job has ended.

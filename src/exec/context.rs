@@ -2,17 +2,20 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use bstr::ByteSlice;
 
 use super::{Local, Process, Session};
 use crate::events::{Event, Purpose};
 use crate::job::{Command, JobKind, Side};
-use crate::run::{Node, Task};
+use crate::run::{self, Node, Task};
+use crate::sys::disk::read_start;
 use crate::sys::process::{Exit, Finished, Launch};
 use crate::sys::streams::eprint;
 use crate::sys::threads::lock;
@@ -48,6 +51,7 @@ struct State {
     files_made: AtomicUsize,
     estimate: Mutex<Option<Estimate>>,
     has_had_slot: AtomicBool,
+    runs_alone: AtomicBool,
 }
 
 /// A process that has ended.
@@ -106,7 +110,10 @@ impl<'a> JobContext<'a> {
 
     pub fn estimate(&self) -> Estimate {
         let mut estimate = lock(&self.state.estimate);
-        *estimate.get_or_insert_with(|| Estimate::guess(&self.task))
+        *estimate.get_or_insert_with(|| {
+            let guess = Estimate::guess(&self.task);
+            Estimate { memory: guess.memory.max(self.remembered_peak()), ..guess }
+        })
     }
 
     pub fn set_estimate(&self, estimate: Estimate) {
@@ -121,6 +128,23 @@ impl<'a> JobContext<'a> {
         self.log(Event::Queued);
         self.node.acquire_slot(self.estimate().time).await;
         self.announce();
+    }
+
+    /// Whether the job was killed, as for lack of memory, while it left room for others.
+    pub fn may_fit_alone(&self, exit: &Exit) -> bool {
+        // A script in the tool's place, and clang for a process of its own, only report the signal.
+        let is_reported =
+            || read_start(&self.task.stderr(), 1 << 20).contains_str("unable to execute command: Killed");
+        let was_killed = exit.status.signal() == Some(libc::SIGKILL)
+            || exit.status.code() == Some(128 + libc::SIGKILL)
+            || !exit.status.success() && is_reported();
+        was_killed && run::total_memory().is_none_or(|total| exit.peak_memory < total / 10 * 9)
+    }
+
+    /// From now on, each of the job's processes waits for all others of this command, and for all large ones.
+    pub fn run_alone(&self) {
+        self.log(Event::Killed);
+        self.state.runs_alone.store(true, Ordering::Relaxed);
     }
 
     /// Shows the job's command, under `-v`.
@@ -149,7 +173,10 @@ impl<'a> JobContext<'a> {
     }
 
     /// Runs a process once there is a slot for it. Await several at once to run them side by side.
-    pub async fn run(&self, process: Process<'a>) -> Result<ProcessOutput> {
+    pub async fn run(&self, mut process: Process<'a>) -> Result<ProcessOutput> {
+        if self.state.runs_alone.load(Ordering::Relaxed) {
+            process.memory = run::ALL_MEMORY;
+        }
         let (purpose, launch) = (process.purpose, &process.launch);
         let (stdout, stderr) = (launch.stdout.clone(), launch.stderr.clone());
         // Any edit from now on is then seen to be later than our start.

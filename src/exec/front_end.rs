@@ -19,10 +19,6 @@ use crate::formats::llvm::ir::IrSummary;
 use crate::job::{Arg, args, for_front_end};
 use crate::text::concat_os;
 
-/// This is the first clang that can write its IR to a file while it goes on compiling.
-const FIRST_WITH_IR_DUMP: u32 = 21;
-/// This is the first that can print the order of each value's uses there.
-const FIRST_TO_DUMP_USE_LISTS: u32 = 22;
 const FRONT_END: Purpose = Purpose("front-end");
 
 /// What a compile's front end gave.
@@ -73,8 +69,8 @@ impl<'a> CompileInvocation<'a> {
         inspectors: Vec<Inspector<'a>>,
         needs_ir: bool,
     ) -> Result<Attempt> {
-        let major = self.context.session.toolchain.facts.major;
-        let is_watched = self.policy.follows_from_ir && major >= FIRST_WITH_IR_DUMP;
+        let features = self.context.session.toolchain.facts.features;
+        let is_watched = self.policy.follows_from_ir && features.dumps_ir;
         let seen: Arc<OnceLock<(Arc<FrontEnd>, bool)>> = Arc::default();
         let shared = seen.clone();
         let inspect = move |front_end: Arc<FrontEnd>| {
@@ -82,7 +78,7 @@ impl<'a> CompileInvocation<'a> {
             shared.get_or_init(|| (front_end, stops)).1
         };
         let (mut args, folder) = ([flags, action].concat(), self.context.new_file("ir"));
-        let shows_use_lists = major >= FIRST_TO_DUMP_USE_LISTS;
+        let shows_use_lists = features.dumps_use_lists;
         if is_watched {
             let mut options = args!["-print-before-pass-number=1", "-print-module-scope"];
             options.push(concat_os!("-ir-dump-directory=", folder).into());

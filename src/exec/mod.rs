@@ -6,6 +6,8 @@ mod context;
 mod front_end;
 mod key;
 mod local;
+mod peak;
+mod relink;
 mod result;
 mod session;
 

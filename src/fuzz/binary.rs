@@ -31,7 +31,7 @@ fn rdc_objects() -> Vec<Vec<u8>> {
     let section = format!("__CLANG_OFFLOAD_BUNDLE__{DEVICE_ID}");
     vec![
         host_object(&[(&section, &bitcode())]),
-        compressed::compress(&wrapped, 2, 1).unwrap(),
+        compressed::compress(&wrapped, 2, compressed::Method::Zstd, Some(1)).unwrap(),
         wrapped,
         bitcode(),
     ]
@@ -40,8 +40,9 @@ fn rdc_objects() -> Vec<Vec<u8>> {
 #[test]
 fn fat_binaries() {
     let plain = bundled(b"", &code_object(2));
-    let mut samples: Vec<_> =
-        (1..=3).map(|version| compressed::compress(&plain, version, 1).unwrap()).collect();
+    let mut samples: Vec<_> = (1..=3)
+        .map(|version| compressed::compress(&plain, version, compressed::Method::Zstd, Some(1)).unwrap())
+        .collect();
     samples.push(host_object(&[(".hip_fatbin", &[&plain[..], &[0; 3], &samples[2]].concat())]));
     samples.push(host_object(&[(".llvm.offloading", &offload_binary(&code_object(1)))]));
     samples.extend([plain, code_object(3), offload_binary(&code_object(1))]);

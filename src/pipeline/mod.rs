@@ -15,7 +15,7 @@ use crate::diagnostics::without_colour;
 use crate::events::{Event, Purpose, Served};
 use crate::exec::{CompileInvocation, InProcess, JobContext, Local, Session};
 use crate::job::step::Step;
-use crate::job::{Action, Bypass, Command, Compile};
+use crate::job::{Action, Bypass, Command, Compile, JobKind};
 use crate::run::{Coroutine, Executor, Node, Task};
 use crate::shortcuts::{self, Chain, CommandOutput, CompileRequest, Output, Request, Shortcut, Succeeded};
 use crate::steps::{self, CannotEmbed};
@@ -167,7 +167,15 @@ impl Executor for Pipeline<'_> {
         let context = JobContext::new(&self.session, tasks, index, node);
         Box::pin(async move {
             let started = SystemTime::now();
-            let Output { exit, served, time, .. } = self.perform(&context).await?;
+            let mut output = self.perform(&context).await?;
+            if context.may_fit_alone(&output.exit) {
+                context.run_alone();
+                output = self.perform(&context).await?;
+            }
+            let Output { exit, served, time, process, .. } = output;
+            if let Some(process) = process.filter(Finished::succeeded) {
+                context.remember_peak(process.exit.peak_memory);
+            }
             context.log(Event::Ended { served, time, whole: Finished::since(started, exit) });
             Ok(exit)
         })
@@ -191,7 +199,10 @@ async fn bypass(context: &JobContext<'_>, command: &Command, reason: Bypass) -> 
     if context.session.cache.is_some() {
         context.log(Event::Bypassed(reason));
     }
-    context.run_plainly(Purpose::OWN, command).await.map(Output::of_process)
+    Ok(Output::of_process(match context.task.job.kind() {
+        JobKind::DeviceLink => context.run_device_link(Purpose::OWN, command).await?,
+        _ => context.run_plainly(Purpose::OWN, command).await?,
+    }))
 }
 
 async fn run_step<'a>(context: &JobContext<'a>, step: &'a Step) -> Result<()> {

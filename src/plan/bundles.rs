@@ -16,7 +16,7 @@ impl Planner<'_> {
         let mut create = Create::new(output.into(), sources);
         if may_compress && self.options.choice(Id::Compress, Id::NoCompress) == Some(true) {
             create.compress = Some(self.options.value(Id::CompressionLevel).and_then(|it| it.parse().ok()));
-            create.compress_version = self.tools.compression_version()?;
+            (create.compress_version, create.compress_method) = self.tools.compression()?;
         }
         Ok(create)
     }

@@ -104,7 +104,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn options_of(&self, gpu: Option<&Gpu>) -> Options<'a> {
-        gpu.map_or_else(|| self.host_options.clone(), |gpu| self.invocation.line.device_options(gpu))
+        gpu.map_or_else(|| self.host_options.clone(), |gpu| self.options.for_gpu(gpu))
     }
 
     /// The user's options that one compile gets.
@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
             (Product::Preprocessed, _) => return vec!["-E"],
             (Product::Unoptimized, _) => return vec!["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes"],
             (Product::ForWrapper, phase) if phase >= Phase::Assembly => self.wrapped_product_args(options),
-            (Product::DeviceObject, _) if self.facts.emits_relocatable() => {
+            (Product::DeviceObject, _) if self.facts.features.emits_relocatable => {
                 vec!["-c", "-fhip-emit-relocatable"]
             }
             (Product::DeviceObject, _) if relaxes_all(options) => {

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::Request;
 use super::unit::side_of;
-use crate::args::{Gpu, Id, Invocation, Options, Phase, SaveTemps, Sides};
+use crate::args::{Gpu, Id, Input, Invocation, Options, Phase, SaveTemps, Sides};
 use crate::gpu::TargetId;
 use crate::job::step::{JoinDepfiles, Step, Transform};
 use crate::job::{Action, Arg, Command, FileId, Job, JobKind, Place, Plan, Side, Unused};
@@ -44,6 +44,10 @@ pub struct Planner<'a> {
     /// The triple of each GPU, if this clang gives each its own.
     triples: HashMap<TargetId, String>,
     scratch_names: HashSet<OsString>,
+    /// The job that writes each file.
+    writers: HashMap<FileId, usize>,
+    /// For each input, by its place on the line, how often the same one stands before it.
+    pub repeats: HashMap<usize, usize>,
     has_main_output: bool,
 }
 
@@ -59,6 +63,8 @@ pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
     if request.links_objects && gpus.iter().any(|gpu| gpu.id.is_spirv()) {
         bail!(Unmodelled("it links relocatable device code for SPIR-V".into()));
     }
+    let mut seen: HashMap<&Input, usize> = HashMap::new();
+    let repeats = |(index, input)| (index, *seen.entry(input).and_modify(|count| *count += 1).or_default());
     let planner = Planner {
         request,
         invocation,
@@ -75,6 +81,8 @@ pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
         new_driver,
         triples,
         scratch_names: HashSet::new(),
+        writers: HashMap::new(),
+        repeats: invocation.line.numbered_inputs().map(repeats).collect(),
         has_main_output: false,
     };
     planner.finish()
@@ -226,12 +234,13 @@ impl Planner<'_> {
     pub fn add(&mut self, mut job: Job) -> &mut Job {
         job.rank = self.plan.jobs.len();
         // Clang has no job for a step, whose work is part of the last job that it waits for.
-        let writes_input = |other: &&Job| other.outputs.iter().any(|file| job.inputs.contains(file));
+        let writers = job.inputs.iter().filter_map(|file| self.writers.get(file));
         if job.kind() == JobKind::Step
-            && let Some(last) = self.plan.jobs.iter().filter(writes_input).max_by_key(|other| other.rank)
+            && let Some(last) = writers.map(|&index| &self.plan.jobs[index]).max_by_key(|other| other.rank)
         {
             (job.rank, job.runs_after_failure) = (last.rank, last.runs_after_failure);
         }
+        self.writers.extend(job.outputs.iter().map(|&file| (file, self.plan.jobs.len())));
         self.plan.jobs.push(job);
         self.plan.jobs.last_mut().expect("one was just added")
     }

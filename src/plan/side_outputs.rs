@@ -132,10 +132,12 @@ impl Planner<'_> {
         let both = options.has(Id::Coverage);
         let notes = both || options.choice(Id::TestCoverage, Id::NoTestCoverage) == Some(true);
         let counts = both || options.choice(Id::ProfileArcs, Id::NoProfileArcs) == Some(true);
-        let major = self.facts.major;
-        let option = |name: &str, value: Arg| match major {
-            17.. => for_front_end(vec![value.with_prefix(&format!("{name}="))]),
-            _ => for_front_end(args![name, value]),
+        let is_joined = (notes || counts)
+            && self.facts.major >= 17
+            && self.tools.front_end_knows("-coverage-data-file=x");
+        let option = |name: &str, value: Arg| match is_joined {
+            true => for_front_end(vec![value.with_prefix(&format!("{name}="))]),
+            false => for_front_end(args![name, value]),
         };
         if notes {
             let file = self.side_output(concat_os!(stem, ".gcno"));
@@ -148,7 +150,7 @@ impl Planner<'_> {
     }
 
     fn time_trace(&mut self, found: &mut SideOutputs, path: PathBuf, output: Option<FileId>) {
-        if self.facts.major >= 16 {
+        if self.facts.major >= 16 && self.tools.front_end_knows("-ftime-trace=/dev/null") {
             let file = self.side_output(path);
             let option = vec![Arg::from(file).with_prefix("-ftime-trace=")];
             // A device-only driver drops the option.

@@ -142,7 +142,7 @@ impl<'a> Planner<'a> {
         if self.is_wrapped() {
             return self.wrapped_input(unit, gpu);
         }
-        if self.invocation.line.device_options(gpu).in_force(Id::OffloadLto, Id::NoOffloadLto).is_some() {
+        if self.options.for_gpu(gpu).in_force(Id::OffloadLto, Id::NoOffloadLto).is_some() {
             let bitcode = self.intermediate(self.gpu_file(unit, gpu, ".bc"));
             let product = if self.new_driver.is_some() { Product::DeviceObject } else { Product::Bitcode };
             self.compile(unit, Some(gpu), product, Some(bitcode), None);
@@ -154,7 +154,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn device_object(&mut self, unit: &TranslationUnit, gpu: &'a Gpu, object: FileId) {
-        if self.facts.emits_relocatable() || self.invocation.save_temps.is_none() {
+        if self.facts.features.emits_relocatable || self.invocation.save_temps.is_none() {
             self.compile(unit, Some(gpu), Product::DeviceObject, Some(object), None);
             return;
         }

@@ -14,7 +14,7 @@ use bstr::ByteSlice;
 use clap_lex::OsStrExt as _;
 
 use super::planner::Planner;
-use crate::args::{Effect, Id, Input, Item, Opt, Route, Trait};
+use crate::args::{Effect, Id, Input, Opt, Route, Trait};
 use crate::formats::elf::unit_id::STAND_IN;
 use crate::sys::disk::entry::{digest_of, hex};
 use crate::text::{concat_os, os, relative_to};
@@ -54,8 +54,7 @@ impl Planner<'_> {
         let maps = self.prefix_maps();
         let options = self.options.iter().filter(|opt| shapes_code(opt)).flat_map(Opt::written);
         let options: Vec<OsString> = options.map(|arg| self.portable_word(arg, &maps)).collect();
-        let is_same_source = |item: &&Item| matches!(item, Item::Input(other) if other == input);
-        let repeats = self.invocation.line.items[..index].iter().filter(is_same_source).count();
+        let repeats = self.repeats[&index];
         let seed = kind.filter(|kind| kind.value == "random").map(|_| self.request.seed);
         // With the current folder gone from the id, only their text keeps `x/k.hip` and `y/k.hip` apart
         // under recursive make.

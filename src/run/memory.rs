@@ -15,8 +15,29 @@ const FOR_GROWTH: u64 = 512 << 20;
 
 /// Reservations count in these. Jobs of under two need none.
 const UNIT: u64 = 256 << 20;
+/// A job that asks for this much runs alone.
+pub const ALL_MEMORY: u64 = u64::MAX;
 /// No process group has this number.
 const POOL: u32 = u32::MAX - 1;
+
+/// Where one version of Linux's control groups tells of memory.
+struct Cgroups {
+    /// This stands before the process's own group in `/proc/self/cgroup`.
+    label: &'static str,
+    folder: &'static str,
+    limit: &'static str,
+    used: &'static str,
+}
+
+const CGROUPS: [Cgroups; 2] = [
+    Cgroups { label: "0::/", folder: "sys/fs/cgroup", limit: "memory.max", used: "anon " },
+    Cgroups {
+        label: ":memory:/",
+        folder: "sys/fs/cgroup/memory",
+        limit: "memory.limit_in_bytes",
+        used: "total_rss ",
+    },
+];
 
 /// The machine's memory, shared out among the heavy jobs of all of a user's hipdrv processes.
 pub struct Reservations {
@@ -38,11 +59,14 @@ impl Reservations {
     pub fn try_reserve(&self, bytes: u64, waker: &Waker) -> Result<Option<Lease>, Busy> {
         let Some(pool) = self.pool.as_ref().filter(|_| bytes >= 2 * UNIT) else { return Ok(None) };
         // A tenth is left for all else.
-        let of_machine =
-            || memory(Path::new("/"), false).map_or(u64::MAX, |bytes| (bytes / 10 * 9 / UNIT).max(1));
+        let of_machine = || total_memory().map_or(u64::MAX, |bytes| (bytes / 10 * 9 / UNIT).max(1));
         let units = *self.units.get_or_init(of_machine);
         pool.acquire(bytes.div_ceil(UNIT).min(units), units, waker)
     }
+}
+
+pub fn total_memory() -> Option<u64> {
+    memory(Path::new("/"), false)
 }
 
 /// Returns how many jobs may be running, in all processes together, once one more has started.
@@ -59,14 +83,17 @@ fn affordable_under(root: &Path) -> u64 {
 fn memory(root: &Path, only_spare: bool) -> Option<u64> {
     let label = if only_spare { "MemAvailable:" } else { "MemTotal:" };
     let machine = number(&root.join("proc/meminfo"), label).map(|kib| kib * 1024);
-    let own_group = field(&root.join("proc/self/cgroup"), "0::/").unwrap_or_default();
-    let groups = Path::new(&own_group).ancestors().filter_map(|group| {
-        let folder = root.join("sys/fs/cgroup").join(group);
-        let limit = number(&folder.join("memory.max"), "")?;
-        let used = if only_spare { number(&folder.join("memory.stat"), "anon ") } else { None };
-        Some(limit.saturating_sub(used.unwrap_or(0)))
+    let groups = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
+    let limits = CGROUPS.iter().flat_map(|version| {
+        let own = groups.lines().find_map(|line| Some(line.split_once(version.label)?.1)).unwrap_or_default();
+        Path::new(own).ancestors().filter_map(move |group| {
+            let folder = root.join(version.folder).join(group);
+            let limit = number(&folder.join(version.limit), "")?;
+            let used = if only_spare { number(&folder.join("memory.stat"), version.used) } else { None };
+            Some(limit.saturating_sub(used.unwrap_or(0)))
+        })
     });
-    groups.chain(machine).min()
+    limits.chain(machine).min()
 }
 
 fn field(file: &Path, label: &str) -> Option<String> {

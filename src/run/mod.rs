@@ -17,6 +17,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use graph::{Backend, Coroutine, Lane, Node};
+pub use memory::{ALL_MEMORY, total_memory};
 pub use slots::{Jobserver, Limits};
 pub use status::StatusLine;
 pub use workspace::Workspace;

@@ -21,6 +21,7 @@ use rustix::fs::inotify;
 use crate::sys::disk::entry::private_folder;
 use crate::sys::env::Env;
 use crate::sys::lock::Claim;
+use crate::sys::process::supervisor::{self, Held};
 
 #[derive(Clone)]
 pub struct Pool {
@@ -30,10 +31,14 @@ pub struct Pool {
     is_watched: Arc<AtomicBool>,
 }
 
-/// Slots that are held until this is dropped.
-pub struct Lease(File);
+/// Slots that are held until this is dropped, or until Ctrl-Z stops the build and its jobs.
+pub struct Lease {
+    _held: Held,
+}
 
-impl Drop for Lease {
+struct LockedSlots(File);
+
+impl Drop for LockedSlots {
     fn drop(&mut self) {
         // Closing would free them too, but only after the watcher has been told.
         let _ = lock_bytes(&self.0, libc::F_OFD_SETLK, libc::F_UNLCK, 0..0);
@@ -68,17 +73,20 @@ impl Pool {
             match self.take(&free) {
                 // Another process was quicker.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                taken => return Ok(taken.ok()),
+                taken => return Ok(taken.ok().flatten()),
             }
         }
     }
 
-    fn take(&self, slots: &[u64]) -> io::Result<Lease> {
-        let lease = Lease(File::options().create(true).append(true).open(&self.file)?);
-        for &slot in slots {
-            lock_bytes(&lease.0, libc::F_OFD_SETLK, libc::F_WRLCK, slot..slot + 1)?;
-        }
-        Ok(lease)
+    fn take(&self, slots: &[u64]) -> io::Result<Option<Lease>> {
+        let held = supervisor::hold_while_running(|| {
+            let locked = LockedSlots(File::options().create(true).append(true).open(&self.file)?);
+            for &slot in slots {
+                lock_bytes(&locked.0, libc::F_OFD_SETLK, libc::F_WRLCK, slot..slot + 1)?;
+            }
+            Ok(Some(locked))
+        })?;
+        Ok(held.map(|held| Lease { _held: held }))
     }
 
     fn find_free(&self, count: u64, among: u64) -> io::Result<Option<Vec<u64>>> {

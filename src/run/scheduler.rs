@@ -20,7 +20,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::graph::{BoundJob, Completion, Coroutine, Lane, Node, NodeRequest};
-use super::memory::Reservations;
+use super::memory::{ALL_MEMORY, Reservations};
 use super::slots::{Limits, Slots};
 use crate::sys::process::{Exit, supervisor};
 use crate::sys::threads::lock;
@@ -119,6 +119,8 @@ struct Queue<'a> {
     waiting: Vec<QueuedJob<'a>>,
     /// The planned job of each slot in use.
     running: Vec<usize>,
+    /// Whether the job that started last must run alone.
+    is_exclusive: bool,
 }
 
 struct Scheduler<'a, 's, 'e, S> {
@@ -146,8 +148,12 @@ pub fn schedule<'a>(
 ) -> Result<()> {
     let (events, received) = mpsc::channel();
     let waker = Waker::from(Arc::new(WakeFlag { is_asleep: Arc::default(), events: events.clone() }));
-    let new_queue =
-        |limit| Queue { slots: Slots::new(limit, waker.clone()), waiting: Vec::new(), running: Vec::new() };
+    let new_queue = |limit| Queue {
+        slots: Slots::new(limit, waker.clone()),
+        waiting: Vec::new(),
+        running: Vec::new(),
+        is_exclusive: false,
+    };
     let mut order: Vec<usize> = (0..positions.len()).collect();
     order.sort_by_key(|&index| positions[index].rank);
     thread::scope(|scope| {
@@ -315,18 +321,21 @@ impl<'a: 's, 's, S: Fn(usize, Node<'a>) -> Coroutine<'a>> Scheduler<'a, 's, '_, 
         let queue = &mut self.queues[lane as usize];
         queue.waiting.retain(|queued| !queued.completion.is_canceled());
         let allowed = queue.slots.adjust(queue.running.len() + queue.waiting.len());
-        // First go the jobs of planned jobs that have had a slot, then the longest, then the oldest.
+        // First go the jobs that run alone, then those of planned jobs that have had a slot, then the longest.
         let priority = |queued: &QueuedJob| {
             let expected = self.planned[queued.index].expected;
-            (queued.is_slot_request || expected.is_zero(), Reverse(expected), queued.index)
+            let is_new = queued.is_slot_request || expected.is_zero();
+            (queued.job.memory != ALL_MEMORY, is_new, Reverse(expected), queued.index)
         };
         // The sort is stable, so one planned job's jobs keep their order.
         queue.waiting.sort_by_key(priority);
         while queue.running.len() < allowed
             && let Some(next) = queue.waiting.first()
+            && (queue.running.is_empty() || !queue.is_exclusive && next.job.memory != ALL_MEMORY)
             && let Ok(reserved) = self.memory.try_reserve(next.job.memory, &self.waker)
         {
             let QueuedJob { index, job, completion, .. } = queue.waiting.remove(0);
+            queue.is_exclusive = job.memory == ALL_MEMORY;
             let events = self.events.clone();
             let started = thread::Builder::new().spawn_scoped(self.scope, move || {
                 // After a panic, the coroutine finds that the outcome is missing.

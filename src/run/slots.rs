@@ -69,10 +69,9 @@ impl Limits {
             // Make's -j is then sized for the cluster, and would swamp this machine if the cluster failed.
             _ if remote.is_some() => strict(env, 0, cores()),
             (None, Jobserver::Open(client)) => SlotLimit::Make(client),
-            // The hipdrv processes of one make, which share its process group, keep to its -j together.
+            // The hipdrv processes of one make keep to its -j together.
             (None, Jobserver::Closed) => {
-                let group = rustix::process::getpgrp().as_raw_nonzero().get() as u32;
-                make_jobs(env).map_or(SlotLimit::Fixed(1), |count| strict(env, group, count))
+                make_jobs(env).map_or(SlotLimit::Fixed(1), |count| strict(env, outermost_make(), count))
             }
             // `make -j1` starts no jobserver.
             (None, Jobserver::None) if make_jobs(env) == Some(1) => SlotLimit::Fixed(1),
@@ -92,6 +91,25 @@ fn cores() -> usize {
 
 fn strict(env: &Env, number: u32, size: usize) -> SlotLimit {
     Pool::open(env, number, size).map_or(SlotLimit::Fixed(1), SlotLimit::Strict)
+}
+
+/// Returns the id of the outermost make among this process's ancestors, or else that of its process group. Ninja
+/// gives each command a group of its own.
+fn outermost_make() -> u32 {
+    let name_and_parent = |process: u32| -> Option<(String, u32)> {
+        let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        Some((name.to_owned(), rest.split(' ').nth(1)?.parse().ok()?))
+    };
+    let mut found = rustix::process::getpgrp().as_raw_nonzero().get() as u32;
+    let mut process = std::process::id();
+    while let Some((name, parent)) = name_and_parent(process) {
+        if name == "make" || name == "gmake" {
+            found = process;
+        }
+        process = parent;
+    }
+    found
 }
 
 /// The number after make's `-j`.
@@ -171,11 +189,20 @@ impl Slots {
         });
         lock(&self.borrowed).helper = helper.ok();
         let borrowed = self.borrowed.clone();
-        supervisor::at_end(move || {
-            // The helper ends first, so that no token is on its way to us.
-            let helper = lock(&borrowed).helper.take();
-            drop(helper);
-            lock(&borrowed).tokens.clear();
-        });
+        supervisor::at_end(move || give_back(&borrowed));
     }
+}
+
+impl Drop for Slots {
+    /// Uploads may go on for long after the last job, and need none of make's tokens.
+    fn drop(&mut self) {
+        give_back(&self.borrowed);
+    }
+}
+
+fn give_back(borrowed: &Mutex<Borrowed>) {
+    // The helper ends first, so that no token is on its way to us.
+    let helper = lock(borrowed).helper.take();
+    drop(helper);
+    lock(borrowed).tokens.clear();
 }

@@ -224,7 +224,9 @@ impl Staging {
     fn place(&mut self, file: &Path, named: &Path) -> io::Result<PathBuf> {
         let (parent, name) = (file.with_file_name(""), named.file_name().unwrap_or_default());
         if self.folders.get(&parent).is_none_or(|folder| self.taken.contains(&folder.join(name))) {
-            self.folders.insert(parent.clone(), temporary_folder(&parent, ".hipdrv-")?);
+            // Lld takes each % in its output's path for a random letter, so the current folder is left out.
+            let folder = temporary_folder(&parent, ".hipdrv-")?;
+            self.folders.insert(parent.clone(), parent.join(folder.file_name().unwrap_or_default()));
         }
         let path = self.folders[&parent].join(name);
         self.taken.insert(path.clone());

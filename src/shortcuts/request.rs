@@ -47,7 +47,7 @@ impl<'a> Request<'a> {
         let CompileRequest { clang, flags, action, inspectors, needs_ir, .. } = match self {
             Self::Compile(request) => request,
             Self::DeviceLink(context, command) => {
-                let finished = context.run_plainly(purpose, command).await?;
+                let finished = context.run_device_link(purpose, command).await?;
                 return Ok(Outcome::Done(Output::of_process(finished).into()));
             }
         };

@@ -47,8 +47,7 @@ pub fn create(step: &Create, paths: &[PathBuf]) -> Result<()> {
         // Compressed in one piece, as clang does it: a stream would give other bytes.
         let mut plain = Releasing { inputs: &inputs, out: Vec::new() };
         bundle::write(&mut plain, &entries, step.align)?;
-        let level = level.unwrap_or(compressed::DEFAULT_LEVEL);
-        out.write_all(&compressed::compress(&plain.out, step.compress_version, level)?)
+        out.write_all(&compressed::compress(&plain.out, step.compress_version, step.compress_method, level)?)
     })
 }
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap_lex::OsStrExt as _;
 use serde::{Deserialize, Serialize};
 
+use super::features::Features;
 use super::identity::{ProgramFile, identity};
 use super::lld_dialect::{LldDialect, PROBE_OPTIONS};
 use super::new_driver::{self, NewDriver};
@@ -40,6 +41,7 @@ pub struct Facts {
     /// Where clang looks for one by its name, in order.
     pub config_folders: Vec<OsString>,
     pub default_gpu: String,
+    pub features: Features,
     pub lld: LldDialect,
     pub fat_binary_host_id: String,
     /// None for the old offload driver.
@@ -86,13 +88,15 @@ impl Record for Facts {
 
 impl Facts {
     pub(super) fn learn(install: &Install, options: &[OsString], probes: &ProbeCache) -> Result<Self> {
-        let (printed, pads_ids) = std::thread::scope(|scope| {
+        let (printed, pads_ids, features) = std::thread::scope(|scope| {
+            let features = scope.spawn(|| Features::ask(&install.clang, options));
             let pads_ids = scope.spawn(|| bundler_pads_ids(install));
             // Programs with no build id are hashed while clang answers. `watch` recalls the digests.
             for program in [Some(install.clang.clone()), install.tool("ld.lld").ok()].into_iter().flatten() {
                 scope.spawn(move || ProgramFile::of(&program, probes));
             }
-            (Printed::of(&install.clang, &probe_line(options)), pads_ids.join().ok().flatten())
+            let printed = Printed::of(&install.clang, &probe_line(options));
+            (printed, pads_ids.join().ok().flatten(), features.join().unwrap_or_default())
         });
         let mut printed = printed?;
         let config_files: Vec<OsString> = printed.field("Configuration file: ").collect();
@@ -114,6 +118,7 @@ impl Facts {
         let mut facts = Self {
             triple: printed.text_field("Target: "),
             pads_ids: pads_ids.unwrap_or(major >= 17),
+            features: features.of_version(major),
             version,
             major,
             real_clang,
@@ -214,10 +219,6 @@ impl Facts {
     /// The id of a GPU's entry in a bundle of anything but code objects.
     pub fn device_id(&self, triple: &str, gpu: &impl std::fmt::Display) -> String {
         format!("hip-{triple}-{}{gpu}", if self.pads_ids { "-" } else { "" })
-    }
-
-    pub fn emits_relocatable(&self) -> bool {
-        self.major >= 17
     }
 
     pub fn preprocessed_extension(&self) -> &'static str {

@@ -70,6 +70,13 @@ impl Install {
         })
     }
 
+    /// Returns the same clang with the ROCm in `root`, unless that is its own.
+    pub fn with_root(&self, root: &Path) -> Option<Self> {
+        let real = root.canonicalize().ok()?;
+        let is_own = self.root.as_ref().and_then(|own| own.canonicalize().ok()).as_ref() == Some(&real);
+        (!is_own).then(|| Self { hip_version: HipVersion::of(&real), root: Some(real), ..self.clone() })
+    }
+
     /// Calls clang by the relative path `clang`, and names a ROCm in the current folder likewise.
     pub fn spelt_as(self, clang: &Path) -> Self {
         let here = std::env::current_dir().ok();

@@ -3,6 +3,7 @@
 mod cc1;
 mod discover;
 mod facts;
+mod features;
 mod identity;
 mod install;
 mod lld_dialect;
@@ -13,6 +14,7 @@ mod probe_cache;
 mod questions;
 mod recorded;
 mod spirv;
+mod trials;
 
 use std::ffi::OsString;
 
@@ -31,6 +33,7 @@ pub use questions::Tools;
 pub use recorded::RecordedLine;
 pub use spirv::{SpirvBuild, SpirvWord};
 
+use crate::cache::Cache;
 use crate::sys::disk::entry::Digest;
 use crate::sys::env::Env;
 
@@ -85,6 +88,11 @@ impl Toolchain {
             was_asked
         };
         is_new() && !is_new()
+    }
+
+    /// Returns the local store, which keeps what is known of this machine even with the cache off.
+    pub fn cache(&self) -> Option<&Cache> {
+        self.probes.0.as_ref()
     }
 
     /// Changes whenever clang or a library that it loads does, and is the same on every machine.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::cache::{Area, Cache, Key, LocalStore, Record};
 use crate::sys::env::Env;
 
-pub struct ProbeCache(Option<Cache>);
+pub struct ProbeCache(pub Option<Cache>);
 
 /// The record of any answer. Its question is in its key, and so says what type it has.
 #[derive(Clone, Serialize, Deserialize)]

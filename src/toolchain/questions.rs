@@ -45,8 +45,8 @@ pub trait Tools {
     fn exists(&self, path: &Path) -> bool;
     /// Hashes a source's content. Only a plain file has a digest.
     fn source_digest(&self, path: &Path) -> Option<Digest>;
-    /// Returns the version of compressed bundle to write: the bundler's, if the HIP runtime reads it.
-    fn compression_version(&self) -> Result<u16>;
+    /// Returns the bundler's method of compression, and its version of the header if the HIP runtime reads that.
+    fn compression(&self) -> Result<(u16, compressed::Method)>;
     /// Lists the device libraries that clang links into HIP code.
     fn device_libraries(&self, options: &[OsString]) -> Result<Vec<OsString>>;
 }
@@ -214,17 +214,16 @@ impl Tools for Toolchain {
         })
     }
 
-    fn compression_version(&self) -> Result<u16> {
+    fn compression(&self) -> Result<(u16, compressed::Method)> {
         let (asked, major) = (&self.asked_compression, self.facts.major);
-        let version = self.remembered(("compression", asked), || {
+        let (version, method) = self.remembered(("compression", asked), || {
             let bundle = empty_bundle(&self.tool("clang-offload-bundler")?, &["-compress"]).unwrap_or_default();
-            let version = bundle.strip_prefix(compressed::MAGIC).and_then(<[u8]>::first_chunk);
-            version.map(|bytes| u16::from_le_bytes(*bytes)).with_context(|| {
+            compressed::format_of(&bundle).with_context(|| {
                 format!("--offload-compress is newer than clang {major}\n  help: remove it, or use ROCm 6.2 or later")
             })
         })?;
         let reads_version_3 = self.install.hip_version.as_ref().is_none_or(|hip| hip.major >= 7);
-        Ok(if asked.is_some() || reads_version_3 { version } else { version.min(2) })
+        Ok((if asked.is_some() || reads_version_3 { version } else { version.min(2) }, method))
     }
 
     fn device_libraries(&self, options: &[OsString]) -> Result<Vec<OsString>> {

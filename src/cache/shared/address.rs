@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, percent_decode_str, percent_encode};
 use rusty_s3::{Bucket, Credentials, UrlStyle};
 use url::Url;
 
 use crate::sys::env::Env;
+use crate::text::path_of;
 
 const FORMS: &str = "help: give file:/FOLDER, http://HOST/PATH, https://HOST/PATH or s3://BUCKET/PREFIX";
 
@@ -32,7 +33,13 @@ pub enum Address {
 
 impl Address {
     pub fn read(env: &Env) -> Result<Option<Self>> {
-        env.text("HIPDRV_CACHE_URL").map(|text| Self::parse(&text, env)).transpose()
+        let Some(text) = env.get("HIPDRV_CACHE_URL") else { return Ok(None) };
+        let bytes = text.as_encoded_bytes();
+        // A path after one slash is taken as it is written, whatever bytes and signs it holds.
+        match bytes.strip_prefix(b"file:").filter(|path| path.starts_with(b"/") && !path.starts_with(b"//")) {
+            Some(path) if !path.contains(&b'|') => Ok(Some(Self::Folder(path_of(path).into()))),
+            _ => Self::parse(&percent_encode(bytes, &AsciiSet::EMPTY).to_string(), env).map(Some),
+        }
     }
 
     fn parse(text: &str, env: &Env) -> Result<Self> {
@@ -99,6 +106,15 @@ impl Address {
         let path = percent_decode_str(url.path()).decode_utf8_lossy();
         let prefix = path.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect();
         Ok(Self::S3 { bucket: Box::new(bucket), prefix, credentials })
+    }
+
+    /// Returns the URL of a store that has a server.
+    pub fn server(&self) -> Option<&Url> {
+        match self {
+            Self::Folder(_) => None,
+            Self::Http { base, .. } => Some(base),
+            Self::S3 { bucket, .. } => Some(bucket.base_url()),
+        }
     }
 
     /// Returns the address with no secret in it.

@@ -5,12 +5,13 @@
 mod address;
 mod folder;
 mod http;
+mod proxy;
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -18,7 +19,7 @@ use super::{Backoff, CircuitBreaker, EntryName, Failure, LocalStore, Store};
 use crate::sys::disk::entry::{self, Digest, digest_of, hex};
 use crate::sys::env::Env;
 use crate::sys::streams::eprint;
-use crate::sys::threads::{OnceMap, within};
+use crate::sys::threads::{OnceMap, timed_out, within};
 use address::Address;
 
 /// Changes with how entries are framed.
@@ -26,6 +27,9 @@ const FORMAT: u32 = 1;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKOFF: Backoff = Backoff { first_pause: 30, longest_pause: 600, quiet_time: 3600 };
 const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
+/// An answer is slow if it takes one part in this many of the timeout, with an entry too small to excuse that.
+const SLOW_SHARE: u32 = 5;
+const SMALL_SIZE: usize = 256 << 10;
 const MAX_CONTENT_SIZE: u64 = 256 << 20;
 const MAX_RECORD_SIZE: u64 = 32 << 20;
 
@@ -38,6 +42,7 @@ pub struct SharedStore {
     sent: OnceMap<Digest, bool>,
     pub is_read_only: bool,
     pub errors: AtomicU64,
+    slow_answers: AtomicU64,
 }
 
 fn too_large() -> io::Error {
@@ -69,17 +74,19 @@ impl SharedStore {
                 (0.001..=MAX_TIMEOUT_SECONDS).contains(seconds)
             })?;
         let timeout = timeout.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64);
-        let breaker =
-            CircuitBreaker::new(Some(local.clone()), &(address.shown(), address.access(), timeout), BACKOFF);
+        let proxy = address.server().and_then(|url| proxy::for_url(url, env));
+        let settings = (address.shown(), address.access(), timeout, &proxy);
+        let breaker = CircuitBreaker::new(Some(local.clone()), &settings, BACKOFF);
         Ok(Some(Self {
+            client: http::Client::new(timeout, proxy),
             address,
-            client: http::Client::new(timeout),
             timeout,
             breaker,
             sent: OnceMap::default(),
             // What comes of reused headers, down to the links of it, stays on this machine.
             is_read_only: env.switch("HIPDRV_CACHE_READ_ONLY", false)? | env.switch("HIPDRV_PCH", false)?,
             errors: AtomicU64::new(0),
+            slow_answers: AtomicU64::new(0),
         }))
     }
 
@@ -105,6 +112,17 @@ impl SharedStore {
         name
     }
 
+    /// Leaves the store alone from its second slow answer on, since a command waits for several in a row.
+    fn note_answer(&self, started: Instant, size: usize, failure: Failure) {
+        let most = self.timeout / SLOW_SHARE;
+        if size <= SMALL_SIZE
+            && started.elapsed() > most
+            && self.slow_answers.fetch_add(1, Ordering::Relaxed) > 0
+        {
+            self.report(failure, &timed_out(most));
+        }
+    }
+
     fn report(&self, failure: Failure, why: &dyn std::fmt::Display) {
         self.errors.fetch_add(1, Ordering::Relaxed);
         let (verb, next) = match failure {
@@ -128,12 +146,15 @@ impl Store for SharedStore {
         }
         let (name, limit) =
             (self.name(key), zstd::zstd_safe::compress_bound(size_limit(key) as usize) as u64);
+        let started = Instant::now();
         let packed = match self.address.clone() {
             // A call to a file server that is gone never returns.
             Address::Folder(root) => within(self.timeout, move || folder::get(&root.join(name), limit)),
             address => self.client.get(&address, &name, limit),
         };
-        let packed = packed.inspect_err(|error| self.report(Failure::CannotRead, error)).ok()??;
+        let packed = packed.inspect_err(|error| self.report(Failure::CannotRead, error)).ok()?;
+        self.note_answer(started, packed.as_ref().map_or(0, Vec::len), Failure::CannotRead);
+        let packed = packed?;
         let Some(bytes) = unpack(key, &packed) else {
             self.report(Failure::Damaged, &"it is damaged, or too large");
             return None;
@@ -150,11 +171,12 @@ impl Store for SharedStore {
         if limited.limit() == 0 {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        let name = self.name(key);
+        let (name, size, started) = (self.name(key), packed.len(), Instant::now());
         match self.address.clone() {
-            Address::Folder(root) => within(self.timeout, move || folder::put(&root.join(name), &packed)),
+            Address::Folder(root) => within(self.timeout, move || folder::put(&root, &name, &packed)),
             address => self.client.put(&address, &name, &packed),
         }
+        .inspect(|()| self.note_answer(started, size, Failure::CannotWrite))
         .inspect_err(|error| self.report(Failure::CannotWrite, error))
     }
 }

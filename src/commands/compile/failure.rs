@@ -15,7 +15,7 @@ use crate::text::command_line;
 
 const MAX_MESSAGES: u64 = 1 << 20;
 const OUT_OF_MEMORY: &str =
-    "  help: it most likely ran out of memory; run fewer jobs at once, as with HIPDRV_JOBS=1\n";
+    "  help: it most likely ran out of memory; free some, lower the build's -j, or split the source\n";
 const TOO_LARGE: &str = "hipdrv: note: code and data must lie within 2 GiB, and the fat binaries count toward that\n  \
     help: compile with --offload-compress, or for fewer GPUs\n";
 
@@ -61,9 +61,12 @@ pub fn explain(task: &Task, exit: &Exit, invocation: &Invocation) -> Option<Vec<
         let silent = format!("hipdrv: error: {job} failed ({})\n", exit.status);
         return messages.is_empty().then(|| silent.into_bytes());
     }
-    let lacks_symbol =
-        messages.lines().any(|line| line.contains_str("error: undefined") && line.contains_str("symbol"));
-    let help = if lacks_symbol && job.source.is_some() && !invocation.rdc {
+    let undefined = messages.lines().filter(|line| line.contains_str("error: undefined"));
+    let names: Vec<&[u8]> = undefined.filter_map(|line| Some(line.split_once_str("symbol: ")?.1)).collect();
+    // Only the compiler and its runtimes have names that start so.
+    let help = if !names.is_empty() && names.iter().all(|name| name.starts_with(b"__")) {
+        "  help: no GPU library defines that; if an option asks for it, put -Xarch_host before the option\n"
+    } else if !names.is_empty() && job.source.is_some() && !invocation.rdc {
         "  help: device code can use what another source defines only with -fgpu-rdc; add it to each compile\n"
     } else {
         ""

@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 
 use super::persona::Persona;
-use super::preprocessed;
 use super::print::{self, PrintForm};
+use super::{configuration, preprocessed};
 use crate::args::{CommandLine, Id, Language, Opt, Phase, QUIET_END, QUIET_START, Route};
 use crate::events::Served;
 use crate::events::trace::Trace;
@@ -36,7 +36,11 @@ pub fn install_flags(install: &Install, line: &CommandLine, env: &Env) -> Vec<Os
     let options = line.options();
     let names_libraries =
         options.has_any(&[Id::DeviceLibPath, Id::NoGpuLib]) || env.get("HIP_DEVICE_LIB_PATH").is_some();
-    let flags = CommandLine::parse(install.flags(!names_libraries)).expect("each flag has its value joined");
+    // A configuration file, as AMD's is, may name another ROCm than the one that was found.
+    let named =
+        options.last(Id::RocmPath).filter(|opt| opt.quiet).and_then(|opt| install.with_root(opt.path()));
+    let flags = CommandLine::parse(named.as_ref().unwrap_or(install).flags(!names_libraries))
+        .expect("each flag has its value joined");
     let is_missing = |flag: &&Opt| !options.iter().any(|opt| opt.name == flag.name);
     flags.options().iter().filter(is_missing).flat_map(Opt::written).collect()
 }
@@ -98,9 +102,21 @@ impl HandOver<'_> {
         let needs_rocm =
             line.has_hip() || options.has_any(&[Id::Verbose, Id::HipLink, Id::OffloadArch, Id::Target]);
         if needs_rocm && !options.has(Id::Cc1) {
-            args.splice(..0, CommandLine::implicit(install_flags(self.install, line, self.env))?.for_clang());
+            let flags = install_flags(self.install, &self.configured_line()?, self.env);
+            args.splice(..0, CommandLine::implicit(flags)?.for_clang());
         }
         Ok(args)
+    }
+
+    /// Returns the line with what clang's configuration files add, which our own options must not override.
+    fn configured_line(&self) -> Result<CommandLine> {
+        let mut line = self.line.clone();
+        let options = configuration::probe_options(&line, &self.env.current_folder()?);
+        // Clang itself explains a line or a file that it cannot read.
+        if let Ok(toolchain) = Toolchain::open(self.install.clone(), &options, self.env) {
+            let _ = configuration::add_configuration(&mut line, &toolchain);
+        }
+        Ok(line)
     }
 
     pub fn to_clang(&self, reason: &str) -> Result<ExitCode> {

@@ -5,6 +5,7 @@ mod configuration;
 mod device_code;
 mod failure;
 mod hand_over;
+mod host_options;
 mod perform;
 mod persona;
 mod plain;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use crate::args::{self, CommandLine, Id, Invocation, Opt, response};
+use crate::args::{self, CommandLine, Id, Invocation, Opt, Sides, response};
 use crate::plan::{self, Request};
 use crate::run::Jobserver;
 use crate::sys::env::Env;
@@ -92,7 +93,7 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
         args::make_relative(&mut line, base, &current_folder);
     }
 
-    let invocation = Invocation::new(line)?;
+    let mut invocation = Invocation::new(line)?;
     let line = &invocation.line;
     let link = device_code::link_inputs(&invocation, &toolchain, env)?;
     let links_objects = device_code::links_objects(&invocation, &link)?;
@@ -127,7 +128,10 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     } else {
         device_code::choose_gpus(&invocation, &toolchain, &persona, &link, links_objects, &mut warnings)?
     };
-    let options = line.options();
+    if let Some(gpu) = gpus.last().filter(|_| line.has_hip() && invocation.sides != Sides::Host) {
+        host_options::keep_from_gpus(&mut invocation.line, gpu, &toolchain, env)?;
+    }
+    let (line, options) = (&invocation.line, invocation.line.options());
     let mut recorded = Vec::new();
     if options.has_any(&[Id::RecordCommand, Id::RecordCommandInDwarf]) {
         match hand_over.recorded_lines(&toolchain, line).filter(|_| invocation.save_temps.is_none()) {

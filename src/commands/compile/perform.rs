@@ -1,5 +1,6 @@
 //! Prints or runs a finished plan.
 
+use std::collections::HashMap;
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -89,7 +90,12 @@ pub fn refuse_to_overwrite_inputs(plan: &Plan, line: &CommandLine, link: &LinkIn
     };
     let options = line.options();
     let inputs = line.inputs().map(|input| &*input.path).chain(link.files.iter().map(|file| &*file.path));
-    let inputs: Vec<&Path> = inputs.chain(options.named(Id::Include).map(|opt| opt.path())).collect();
+    let mut by_identity: HashMap<(u64, u64), &Path> = HashMap::new();
+    for input in inputs.chain(options.named(Id::Include).map(|opt| opt.path())) {
+        for found in [input.metadata(), input.symlink_metadata()].into_iter().filter_map(identity) {
+            by_identity.entry(found).or_insert(input);
+        }
+    }
     for place in &plan.files {
         let (path, overwritten) = match place {
             // A symbolic link is replaced, which does no harm to an input behind it.
@@ -97,12 +103,7 @@ pub fn refuse_to_overwrite_inputs(plan: &Plan, line: &CommandLine, link: &LinkIn
             Place::SideOutput(path) | Place::Kept(path) => (path, identity(path.metadata())),
             Place::Scratch(_) | Place::Stdout(_) => continue,
         };
-        let is_overwritten = |input: &&&Path| {
-            [identity(input.metadata()), identity(input.symlink_metadata())].contains(&overwritten)
-        };
-        if overwritten.is_some()
-            && let Some(input) = inputs.iter().find(is_overwritten)
-        {
+        if let Some(input) = overwritten.and_then(|found| by_identity.get(&found)) {
             let (path, input) = (path.display(), input.display());
             bail!(
                 "the output '{path}' would overwrite the input '{input}'\n  help: give the output another name"

@@ -15,7 +15,9 @@ use super::filter::Filter;
 use super::listing::{self, Binary, DeviceCode, Located};
 use super::names::KernelNames;
 use crate::commands::binary_input::refuse;
+use crate::commands::table::printable;
 use crate::formats::offload::code_object;
+use crate::sys::streams::eprint;
 
 /// Workers get as much stack as the main thread, for the demangler recurses deeply.
 const STACK_SIZE: usize = 8 << 20;
@@ -229,7 +231,14 @@ fn list_files(paths: &[PathBuf]) -> Result<Vec<SurveyedFile>> {
         let (start, mut folders) = (files.len(), vec![path.clone()]);
         while let Some(folder) = folders.pop() {
             let cannot_read = || format!("cannot read the folder {}", folder.display());
-            for entry in fs::read_dir(&folder).with_context(cannot_read)? {
+            let entries = match fs::read_dir(&folder) {
+                Err(error) if folder != *path => {
+                    eprint(format!("hipdrv: warning: {}: {error}\n", printable(&cannot_read())));
+                    continue;
+                }
+                entries => entries.with_context(cannot_read)?,
+            };
+            for entry in entries {
                 let entry = entry.with_context(cannot_read)?;
                 // A build that is still running removes files.
                 let Ok(found) = entry.metadata() else { continue };

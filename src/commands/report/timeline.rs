@@ -24,19 +24,21 @@ pub fn slots(records: &[TraceRecord]) -> Vec<Vec<usize>> {
 /// Each slot is a thread of its own, since a viewer takes events that overlap in one for nested calls.
 pub fn write(out: &mut impl Write, records: &[TraceRecord]) -> io::Result<()> {
     let origin = records.first().map_or(0, |record| record.start);
-    let mut events = vec![name("process_name", 0, "build")];
+    // The events are written one by one, since a large build's would fill the memory.
+    write!(out, r#"{{"traceEvents":[{}"#, name("process_name", 0, "build"))?;
     for (lane, slot) in (1..).zip(slots(records)) {
-        events.push(name("thread_name", lane, "jobs"));
+        write!(out, ",{}", name("thread_name", lane, "jobs"))?;
         for record in slot.into_iter().map(|index| &records[index]) {
             let file = record.source.rsplit('/').next().unwrap_or_default();
             let purpose = record.purpose.as_ref().map(|purpose| format!(" {purpose}")).unwrap_or_default();
-            events.push(json!({
+            let event = json!({
                 "ph": "X", "pid": 1, "tid": lane, "name": format!("{file} {}{purpose}", record.side), "cat": record.kind,
                 "ts": record.start - origin, "dur": record.end - record.start, "args": record,
-            }));
+            });
+            write!(out, ",{event}")?;
         }
     }
-    Ok(serde_json::to_writer(out, &json!({ "traceEvents": events }))?)
+    write!(out, "]}}")
 }
 
 fn name(what: &str, lane: usize, name: &str) -> Value {

@@ -4,6 +4,7 @@
 //! the uncompressed size, and 8 bytes of the bundle's MD5. Sizes take 4 bytes, or 8 from version 3.
 
 use std::io;
+use std::io::Write;
 
 use md5::{Digest, Md5};
 use zstd::zstd_safe::CParameter;
@@ -13,11 +14,19 @@ use crate::formats::error::{FormatError, ensure_sound, malformed};
 use crate::formats::inflate::{MAX_SIZE, expand};
 
 pub const MAGIC: &[u8] = b"CCOB";
-/// Clang's level when none is given.
-pub const DEFAULT_LEVEL: i32 = 3;
 
-const ZLIB: u16 = 0;
-const ZSTD: u16 = 1;
+/// An LLVM that was built without zstd writes zlib, and its runtime reads nothing else.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
+pub enum Method {
+    Zlib = 0,
+    #[default]
+    Zstd = 1,
+}
+
+const ZLIB: u16 = Method::Zlib as u16;
+const ZSTD: u16 = Method::Zstd as u16;
 const HASH_SIZE: usize = 8;
 
 /// The widths of the total size and of the uncompressed size in a header of `version`.
@@ -30,17 +39,33 @@ fn size_widths(version: u16) -> Option<(usize, usize)> {
     }
 }
 
-pub fn compress(bundle: &[u8], version: u16, level: i32) -> io::Result<Vec<u8>> {
+/// Reads the version and the method from a compressed bundle's header.
+pub fn format_of(data: &[u8]) -> Option<(u16, Method)> {
+    let mut header = Cursor::new(data.strip_prefix(MAGIC)?, "the compressed bundle's header");
+    let (version, method) = (header.number(2).ok()? as u16, header.number(2).ok()? as u16);
+    Some((version, [Method::Zlib, Method::Zstd].into_iter().find(|known| *known as u16 == method)?))
+}
+
+/// With no `level`, it takes clang's.
+fn stream_of(bundle: &[u8], method: Method, level: Option<i32>) -> io::Result<Vec<u8>> {
+    if method == Method::Zlib {
+        let level = flate2::Compression::new(level.unwrap_or(6).clamp(0, 9) as u32);
+        let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), level);
+        return encoder.write_all(bundle).and_then(|()| encoder.finish());
+    }
+    let mut compressor = zstd::bulk::Compressor::new(level.unwrap_or(3))?;
+    // As in clang: the code objects for different GPUs repeat each other, far apart.
+    compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
+    compressor.compress(bundle)
+}
+
+pub fn compress(bundle: &[u8], version: u16, method: Method, level: Option<i32>) -> io::Result<Vec<u8>> {
     let invalid = |message: String| io::Error::new(io::ErrorKind::InvalidInput, message);
     let (total_width, size_width) = size_widths(version).ok_or_else(|| {
         invalid(format!("there is no compressed bundle version {version}\n  help: use 1, 2 or 3"))
     })?;
-    let mut compressor = zstd::bulk::Compressor::new(level)?;
-    // As in clang: the code objects for different GPUs repeat each other, far apart.
-    compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
-    let mut stream = compressor.compress(bundle)?;
-
-    let mut header = [MAGIC, &version.to_le_bytes(), &ZSTD.to_le_bytes()].concat();
+    let mut stream = stream_of(bundle, method, level)?;
+    let mut header = [MAGIC, &version.to_le_bytes(), &(method as u16).to_le_bytes()].concat();
     let total = header.len() + total_width + size_width + HASH_SIZE + stream.len();
     if size_width == 4 && u32::try_from(total.max(bundle.len())).is_err() {
         let cause = format!("a compressed bundle of version {version} holds less than 4 GiB");
@@ -94,7 +119,7 @@ mod tests {
     }
 
     fn zlib_version_1(bundle: &[u8]) -> Vec<u8> {
-        let mut data = compress(bundle, 1, DEFAULT_LEVEL).unwrap();
+        let mut data = compress(bundle, 1, Method::Zstd, None).unwrap();
         data.truncate(20);
         data[6] = ZLIB as u8;
         flate2::read::ZlibEncoder::new(bundle, flate2::Compression::default())
@@ -105,7 +130,7 @@ mod tests {
 
     fn every_form(bundle: &[u8]) -> impl Iterator<Item = Vec<u8>> {
         (1..=3)
-            .map(|version| compress(bundle, version, DEFAULT_LEVEL).unwrap())
+            .map(|version| compress(bundle, version, Method::Zstd, None).unwrap())
             .chain([zlib_version_1(bundle)])
     }
 
@@ -125,7 +150,7 @@ mod tests {
     #[test]
     fn a_false_size_is_refused() {
         for size in [0, 389, 391, MAX_SIZE, u64::MAX] {
-            let mut data = compress(&sample(), 3, DEFAULT_LEVEL).unwrap();
+            let mut data = compress(&sample(), 3, Method::Zstd, None).unwrap();
             data[16..24].copy_from_slice(&size.to_le_bytes());
             assert!(decompress(&data).unwrap_err().to_string().contains(&format!("{size} bytes")));
         }
@@ -141,6 +166,6 @@ mod tests {
 
     #[test]
     fn refuses_to_write_an_unknown_version() {
-        assert!(compress(b"", 4, DEFAULT_LEVEL).unwrap_err().to_string().contains("version 4"));
+        assert!(compress(b"", 4, Method::Zstd, None).unwrap_err().to_string().contains("version 4"));
     }
 }

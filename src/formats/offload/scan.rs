@@ -141,7 +141,9 @@ mod tests {
     }
 
     fn object_of_every_kind() -> Vec<u8> {
-        let packed = |id, version| compressed::compress(&bundled(id, b"code"), version, 1).unwrap();
+        let packed = |id, version| {
+            compressed::compress(&bundled(id, b"code"), version, compressed::Method::Zstd, Some(1)).unwrap()
+        };
         // The first holds the magic, which a search for it would take for the next bundle.
         let fat_binaries = [bundled("a", bundle::MAGIC), vec![0; 9], packed("b", 1), packed("c", 3), vec![0]];
         host_object(&[

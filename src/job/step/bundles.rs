@@ -8,6 +8,7 @@ use bstr::ByteSlice;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap_lex::OsStrExt as _;
 
+use crate::formats::offload::compressed::Method;
 use crate::formats::offload::package;
 use crate::gpu::{TargetId, nearest, processor, processor_names};
 use crate::job::{Arg, args};
@@ -22,13 +23,16 @@ pub struct Create {
     /// Start each entry at a multiple of N bytes
     #[arg(long, value_name = "N", default_value_t = PAGE, value_parser = clap::value_parser!(u64).range(1..=1 << 24))]
     pub align: u64,
-    /// Compress with zstd [default level: 3]
+    /// Compress [default level: 3 for zstd, 6 for zlib]
     #[arg(long, value_name = "LEVEL", require_equals = true)]
     pub compress: Option<Option<i32>>,
     /// The version of the compressed bundle's header
     #[arg(long, value_name = "N", default_value_t = 2, requires = "compress")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=3))]
     pub compress_version: u16,
+    /// How to compress
+    #[arg(long, value_name = "METHOD", value_enum, default_value_t, requires = "compress")]
+    pub compress_method: Method,
     /// Write a text bundle, whose markers are comments that start with COMMENT
     #[arg(long, value_name = "COMMENT", conflicts_with_all = ["compress", "object"])]
     pub text: Option<String>,
@@ -78,7 +82,16 @@ impl BundleEntry {
 impl Create {
     /// A plain fat binary.
     pub fn new(output: Arg, sources: Vec<BundleEntry>) -> Self {
-        Self { output, align: PAGE, compress: None, compress_version: 2, text: None, object: false, sources }
+        Self {
+            output,
+            align: PAGE,
+            compress: None,
+            compress_version: 2,
+            compress_method: Method::Zstd,
+            text: None,
+            object: false,
+            sources,
+        }
     }
 
     pub(super) fn args(&self) -> Vec<Arg> {
@@ -88,6 +101,7 @@ impl Create {
         if let Some(level) = self.compress {
             options.push(level.map_or("--compress".into(), |level| format!("--compress={level}")));
             options.push(format!("--compress-version={}", self.compress_version));
+            options.extend((self.compress_method == Method::Zlib).then(|| "--compress-method=zlib".into()));
         }
         let entry = |source: &BundleEntry| source.file.clone().with_prefix(&format!("{}=", source.id));
         options.into_iter().map(Arg::from).chain(self.sources.iter().map(entry)).collect()

@@ -24,6 +24,11 @@ pub fn is_rocm(folder: &Path) -> bool {
     MARKS.iter().any(|mark| folder.join(mark).exists())
 }
 
+/// Spack's clang lies in a folder that has the device libraries, and nothing else of a ROCm.
+pub fn has_only_device_libraries(folder: &Path) -> bool {
+    MARKS.iter().all(|mark| mark.ends_with("amdgcn/bitcode") || !folder.join(mark).exists())
+}
+
 /// The installs `core-X.Y` in `folder`. First comes `core`, the link to the system's choice.
 pub fn cores_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let versioned = newest_first(folder, "core-").into_iter().map(|(_, core)| core);

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use super::Overlay;
 use super::install::{HipVersion, Install, newest_first, resource_folder};
 use crate::sys::env::Env;
-use layouts::{MARKS, core_for, cores_in, is_rocm};
+use layouts::{MARKS, core_for, cores_in, has_only_device_libraries, is_rocm};
 
 /// The LLVM that each HIP release came with, newest first. A much newer one fails on its headers.
 const LLVM_OF_HIP: [((u32, u32), u32); 6] =
@@ -67,6 +67,8 @@ pub fn discover(search: &Search) -> Result<Install> {
         let borrowed = || search.unnamed_roots().next().map(|(_, root)| root);
         let is_launcher = wheels::is_launcher(&clang);
         let root = if is_launcher { None } else { Install::root_of(&clang).or_else(borrowed) };
+        // Such a clang finds HIP by itself, and any ROCm that we named would hide its device libraries.
+        let root = root.filter(|root| !(clang.starts_with(root) && has_only_device_libraries(root)));
         let why = if search.clang.is_some() { "the launcher's compiler" } else { "HIP_CLANG_PATH" };
         return install(clang, root, why);
     }
@@ -82,7 +84,11 @@ pub fn discover(search: &Search) -> Result<Install> {
         "found no ROCm and no clang: looked at hipconfig on PATH, /opt/rocm, /opt/rocm-* and /usr\n  \
          help: install ROCm (on Debian and Ubuntu: apt install hipcc), or set ROCM_PATH",
     )?;
-    install(clang.clone(), Install::root_of(&clang), "the only clang found")
+    install(
+        clang.clone(),
+        Install::root_of(&clang).filter(|root| !has_only_device_libraries(root)),
+        "the only clang found",
+    )
 }
 
 impl Search<'_> {

@@ -101,8 +101,11 @@ fn bundler_answers(major: u32) -> String {
     let id = if major > 15 { "host-x86_64-unknown-linux-gnu-" } else { "host-x86_64-unknown-linux-gnu" };
     let numbers =
         [1, 56 + id.len(), 0, id.len()].map(|number| format!("\\{number:o}{}", "\\0".repeat(7))).concat();
-    let compressed =
-        if major > 15 { format!("printf 'CCOB\\{}\\0'", 2 + u32::from(major > 19)) } else { "false".into() };
+    let compressed = if major > 15 {
+        format!("printf 'CCOB\\{}\\0\\1\\0'", 2 + u32::from(major > 19))
+    } else {
+        "false".into()
+    };
     format!(
         r#"case "$*" in
   *"-output=- -compress") {compressed}; exit ;;
@@ -156,6 +159,8 @@ image() {{ echo "--image=file=d.o,triple={triple_of_each}-amd-amdhsa,arch=$1,kin
 version() {{ printf '%s\n' "AMD clang version {major}.0.0" "Target: x86_64-unknown-linux-gnu" "InstalledDir: $bin"; }}
 case "$*" in
   --version) version; exit ;;
+  *-hipdrv-question*) echo "Unknown command line argument '-hipdrv-question'." >&2; exit 1 ;;
+  *"-fsyntax-only -x c /dev/null") exit ;;
   *--print-supported-cpus) printf '\t%s\n' gfx803 gfx900 gfx906 gfx90a gfx1010 gfx1030 gfx11-generic gfx1399; exit ;;
   "-###"*" /dev/null --hip-link") job "$bin/clang-linker-wrapper" --linker-path=ld /dev/null "$rocm/lib/libamdhip64.so" >&2; exit ;;
   "-### -parallel-jobs="*) exit 1 ;;
