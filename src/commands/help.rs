@@ -26,7 +26,7 @@ const OPTIONS: [(&str, &str, &str); 6] = [
     ("--hipdrv-print=", "FORMS", "Change -###: any of json, stable and cc1"),
 ];
 
-const VARIABLES: [(&str, &str); 19] = [
+const VARIABLES: [(&str, &str); 18] = [
     ("ROCM_PATH, HIP_PATH", "The ROCm to use"),
     ("HIP_CLANG_PATH", "The folder of the clang to use"),
     ("HIPDRV_AS=hipcc", "Take hipcc's defaults, as under a link of that name"),
@@ -41,8 +41,7 @@ const VARIABLES: [(&str, &str); 19] = [
     ("HIPDRV_REMOTE=ADDRESS", "Compile on a cluster, with HIPDRV_REMOTE_OPTIONS"),
     ("HIPDRV_REMOTE_JOBS=N", "Jobs there at once, each for HIPDRV_REMOTE_TIMEOUT"),
     ("HIPDRV_PCH=on", "Precompile headers that sources share; not for CI"),
-    ("HIPDRV_KERNELS=off", "Do not generate code kernel by kernel"),
-    ("HIPDRV_PART_SIZE=N", "Cut every module into parts of N bytes, for tests"),
+    ("HIPDRV_KERNELS=off", "Generate code whole; see also HIPDRV_PART_SIZE"),
     ("HIPDRV_VERIFY=SHARE", "Run this share of shortcuts (1 is all) plainly too"),
     ("HIPDRV_EXPLAIN=1", "Say why each job did or did not run"),
     ("HIPDRV_TRACE=DIR", "Record every job, for 'hipdrv report DIR'"),

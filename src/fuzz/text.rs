@@ -7,13 +7,14 @@ use anyhow::{Context, Result};
 
 use super::{fuzz, write_input};
 use crate::args::{self, CommandLine, GpuQueries, Invocation, hipcc, response};
+use crate::formats::offload::compressed::Method;
 use crate::formats::text::{depfile, quoting};
 use crate::gpu::TargetId;
 use crate::inputs::LinkInputs;
 use crate::plan::{self, Request};
 use crate::sys::env::Env;
 use crate::text::{command_line, concat_os, os};
-use crate::toolchain::{Facts, HipVersion, LldDialect, NewDriver, Tools};
+use crate::toolchain::{Facts, HipVersion, LldDialect, NewDriver, SpirvBuild, Tools};
 
 fn samples(texts: &[&str]) -> Vec<Vec<u8>> {
     texts.iter().map(|text| text.as_bytes().to_vec()).collect()
@@ -44,8 +45,20 @@ impl Tools for AnyToolchain {
         Ok(option.len() > 4)
     }
 
-    fn device_link_words(&self, _: &[OsString], _: bool) -> Option<Vec<OsString>> {
-        None
+    fn device_link_words(&self, _: &[OsString], _: bool) -> Result<Option<Vec<OsString>>> {
+        Ok(None)
+    }
+
+    fn spirv_build(&self, _: &[OsString]) -> Result<SpirvBuild> {
+        anyhow::bail!("this toolchain builds no SPIR-V")
+    }
+
+    fn front_end_knows(&self, option: &str) -> bool {
+        option.len().is_multiple_of(2)
+    }
+
+    fn exists(&self, _: &Path) -> bool {
+        true
     }
 
     fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>> {
@@ -64,8 +77,8 @@ impl Tools for AnyToolchain {
         None
     }
 
-    fn compression_version(&self) -> Result<u16> {
-        Ok(2)
+    fn compression(&self) -> Result<(u16, Method)> {
+        Ok((2, Method::Zstd))
     }
 
     fn device_libraries(&self, _: &[OsString]) -> Result<Vec<OsString>> {
@@ -112,6 +125,7 @@ fn plan_line(text: &[u8]) -> Result<String> {
         named_folders: Vec::new(),
         stderr_is_terminal: false,
         seed: 0,
+        recorded: &[],
         args: &words,
     })?;
     let mut written: Vec<_> = plan.stdin.into_iter().collect();

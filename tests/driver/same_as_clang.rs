@@ -295,3 +295,75 @@ fn the_printed_commands_make_the_same_files_in_a_shell() {
         assert_eq!(fs::read_dir(project.beside("tmp")).unwrap().count(), 0, "{script}");
     }
 }
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn a_recorded_command_line_is_clangs_and_its_jobs_are_ours() {
+    let lines = ["-c k.hip -g -grecord-gcc-switches", "-c k.hip b.hip -frecord-gcc-switches '-DTEXT=a b'"];
+    let start = "--offload-arch=gfx90a:xnack+ --offload-arch=gfx90a:xnack- -O2";
+    assert_same(start, &lines);
+    assert_same("", &["-c main.cpp -g -grecord-command-line"]);
+    let script = project().bare_hipdrv(&format!("-### {start} {}", lines[0])).ok().stderr;
+    assert_eq!(script.matches("\"--cuda-device-only\"").count(), 2, "{script}");
+}
+
+#[test]
+#[ignore = "needs clang 21, 23"]
+fn spirv_among_gpus_is_planned_with_them() {
+    let mut project = project();
+    // Debian has no translator for clang 21. This one shows which bitcode it got.
+    let translator =
+        "for word; do [ \"$last\" = -o ] && out=$word || [ ! -f \"$word\" ] || in=$word; last=$word; done
+        sum=$(cksum <\"$in\"); echo \"$sum\" >\"$out\"";
+    crate::support::write_script(&project.beside("tools/llvm-spirv"), translator);
+    project.set("PATH", format!("{}:/usr/bin:/bin", project.beside("tools").display())).unset("HIPDRV_CACHE");
+    project
+        .write("k.hip", format!("{KERNEL}#ifdef __gfx906__\n#include \"own.h\"\n#endif\n"))
+        .write("own.h", "");
+    let line = format!(
+        "{BARE} -c -O2 k.hip --offload-arch=gfx906 --offload-arch=amdgcnspirv --offload-arch=gfx1030"
+    );
+    for driver in if clang_major() >= 23 { &["", "--no-offload-new-driver"][..] } else { &[""] } {
+        assert_eq!(assert_same_in(&project, &format!("{line} {driver}")).code, Some(0));
+    }
+    let said = project.hipdrv(&format!("{line} -MD -cuid=unit")).env("HIPDRV_EXPLAIN", "1").ok().stderr;
+    assert_contains(&project.text("k.d"), &["own.h"]);
+    assert_contains(&said, &["amdgcnspirv, ", ": cached"]);
+}
+
+/// AMD's ROCm 7.13 to 10.0 have clang 23, with the old offload driver by default.
+#[test]
+#[ignore = "needs clang 23"]
+fn a_clang_23_whose_default_is_the_old_driver() {
+    let mut project = project();
+    let clang = crate::support::llvm_tool("clang++");
+    let script = format!(
+        "exec '{}' --start-no-unused-arguments --no-offload-new-driver --end-no-unused-arguments \"$@\"",
+        clang.display()
+    );
+    crate::support::write_script(&project.beside("old/clang++"), &script);
+    project.set("HIP_CLANG_PATH", project.beside("old")).unset("HIPDRV_CACHE");
+    let lines = ["-c -O3 -g", "-c -fgpu-rdc", "-E", "-S", "-O2 -fgpu-rdc -fPIC -shared"];
+    for line in lines.repeat(2) {
+        let words =
+            format!("{BARE} -cuid=unit k.hip --offload-arch=gfx90a:xnack+ --offload-arch=gfx1030 {line}");
+        let theirs = written(&project, &mut project.command(project.beside("old/clang++"), &words));
+        let ours = written(&project, &mut project.hipdrv(&words));
+        assert_eq!(ours.keys().collect::<Vec<_>>(), theirs.keys().collect::<Vec<_>>(), "{line}");
+        for (name, data) in &theirs {
+            assert_eq!(differences(&ours[name], data, line.contains("rdc")), Default::default(), "{line}");
+        }
+    }
+    assert_contains(&project.hipdrv("cache stats --json").ok().stdout, &["\"off_fast_path\": null"]);
+}
+
+#[test]
+#[ignore = "needs clang 21, 23"]
+fn lld_links_in_a_folder_with_a_percent_sign() {
+    let project = project();
+    project.write("feature%2Fx/.keep", "");
+    let mut link =
+        project.bare_hipdrv("--offload-arch=gfx906 -fPIC -shared -no-hip-rt -fuse-ld=lld ../k.hip -o k.so");
+    link.current_dir(project.path("feature%2Fx")).ok();
+    assert_eq!(project.code_objects("feature%2Fx/k.so").len(), 1);
+}

@@ -32,7 +32,7 @@ mod whole;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::future::BoxFuture;
 
 use super::{Answer, Chain, Info, Outcome, Output, Request, Shortcut, Succeeded, Trust};

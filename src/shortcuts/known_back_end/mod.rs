@@ -10,7 +10,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bstr::BString;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};

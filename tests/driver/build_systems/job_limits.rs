@@ -110,10 +110,7 @@ fn a_number_of_jobs_overrides_the_pool() {
 fn make(machine: &Machine, recipe_mark: &str, words: &str) -> Command {
     let recipe = format!("{recipe_mark}{HIPDRV} {}", Machine::line("$@"));
     machine.0.write("Makefile", format!("a b c d:\n\t{recipe}\n"));
-    let mut make = machine.0.command("make", &format!("-s {words}"));
-    // Hipdrv tells one make from another by its process group, as a shell gives each its own.
-    std::os::unix::process::CommandExt::process_group(&mut make, 0);
-    make
+    machine.0.command("make", &format!("-s {words}"))
 }
 
 /// Make 4.3 hands its jobserver only to recipes marked `+`; 4.4 to all.
@@ -140,4 +137,15 @@ fn a_failed_compile_gives_makes_tokens_back() {
     rocm.on_job("clang", "sleep 0.1; exit 1");
     let errors = make(&Machine(project), "+", "-j4 -k a b").exits(2).stderr;
     assert!(!errors.contains("jobserver"), "{errors}");
+}
+
+/// Ninja gives each command a process group of its own, as `setsid` does here.
+#[test]
+#[ignore = "needs make"]
+fn makes_limit_holds_for_commands_in_groups_of_their_own() {
+    let machine = Machine::new();
+    let closed = "env MAKEFLAGS='-j3 --jobserver-auth=98,99' setsid -w ";
+    let child = make(&machine, closed, "-j3 a b c").spawn().unwrap();
+    machine.wait_for(3);
+    assert_eq!(machine.finish([child]), 3);
 }

@@ -1,7 +1,7 @@
 //! A back end whose IR was seen before is skipped.
 
 use super::*;
-use crate::support::{assert_contains, clang_major};
+use crate::support::assert_contains;
 
 const KERNEL: &str = "__global__ void scale(float* p, float* q) { *p = *q / 1009; }\n";
 pub const ON_HOST: &str = "void scale(float* p, float* q) { *p = *q / 1009; }\n";
@@ -22,11 +22,6 @@ fn write<'a>(project: &'a Project, code: &str) -> &'a Project {
     project.write("k.hip", format!("#include \"prelude.h\"\n{code}"))
 }
 
-/// Under the new offload driver a GPU's back end runs in its link, and is skipped when that hits.
-fn skipped_for_gpu() -> u64 {
-    (clang_major() < 23).into()
-}
-
 #[test]
 #[ignore = "needs clang 15, 19, 21, 23"]
 fn an_edit_to_host_code_skips_the_gpus_back_end_and_link() {
@@ -37,7 +32,7 @@ fn an_edit_to_host_code_skips_the_gpus_back_end_and_link() {
         project.write(&header, format!("int on_host() {{ return {value}; }}\n#warning mind this\n"));
         let build = write(&project, &format!("#include \"{header}\"\n{KERNEL}")).checked(&line);
         let counts = (build.count("stopped_early"), build.count("hits_by_job/device_link"));
-        assert_eq!(counts, (skipped_for_gpu(), 1), "{}", build.said);
+        assert_eq!(counts, (1, 1), "{}", build.said);
         assert_contains(&build.messages, &["warning: mind this", "from gfx906, host"]);
     }
     let depfile = project.text("k.d");

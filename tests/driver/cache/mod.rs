@@ -1,5 +1,6 @@
 //! The cache, with real tools. Every result is held against a build with the cache off.
 
+mod by_text;
 mod changes;
 mod first_release;
 mod headers;

@@ -1,6 +1,8 @@
 //! Which ROCm is used, and what is learnt of it.
 
+mod amd;
 mod layouts;
+mod overlay;
 
 use std::fs;
 use std::os::unix::fs::symlink;

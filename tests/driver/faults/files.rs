@@ -271,3 +271,13 @@ fn modes_follow_the_umask_from_the_cache_too() {
         }
     }
 }
+
+#[test]
+fn a_folder_that_cannot_be_read_does_not_end_inspect() {
+    let stage = Stage::new();
+    stage.write("tree/closed/x", "").write("tree/open.txt", "text");
+    let mut inspect = stage.unprivileged("inspect tree");
+    fs::set_permissions(stage.path("tree/closed"), fs::Permissions::from_mode(0o000)).unwrap();
+    assert_contains(&inspect.ok().stderr, &["warning: cannot read the folder tree/closed"]);
+    fs::set_permissions(stage.path("tree/closed"), fs::Permissions::from_mode(0o700)).unwrap();
+}

@@ -6,6 +6,7 @@ mod children;
 mod failure_order;
 mod files;
 mod interrupts;
+mod memory;
 mod messages;
 mod other_users;
 mod parallel;

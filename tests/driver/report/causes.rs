@@ -80,3 +80,55 @@ fn a_real_rebuild_names_the_header_that_was_edited() {
     assert!(pick(&report["served"], &["name", "jobs"]).as_array().unwrap().contains(&json!(["hit", 3])));
     assert_contains(&project.hipdrv("report trace").ok().stdout, &["6 jobs", "common.h changed\n    help: "]);
 }
+
+#[test]
+fn added_jobs_count_towards_the_cause_that_their_job_ended_with() {
+    let project = Project::new();
+    let jobs = [
+        job("/a.hip", "host", [0, 1], json!({"purpose": "preprocess", "miss": cause("evicted", "")})),
+        job("/a.hip", "host", [1, 3], json!({"miss": cause("not-cacheable", "why"), "saved": -500_000})),
+        job("/b.hip", "host", [0, 0], json!({"served": "hit", "saved": 2_000_000})),
+    ];
+    project.write("trace/1.jobs.jsonl", jobs.concat());
+    let report = report(&project);
+    assert_eq!(
+        pick(&report["misses"], &["text", "jobs", "seconds"]),
+        json!([["cannot be cached: why, in /a.hip", 1, 3.0]])
+    );
+    assert_eq!(report["saved_seconds"], 1.5);
+}
+
+#[test]
+fn an_edit_that_is_mostly_parsing_is_told_of_header_reuse() {
+    for (front_end, is_told) in [(8_000_000, true), (2_000_000, false)] {
+        let project = Project::new();
+        let more = json!({"miss": cause("source-changed", "/a.hip"), "front_end": front_end});
+        project.write("trace/1.jobs.jsonl", job("/a.hip", "host", [0, 10], more));
+        assert_eq!(
+            project.hipdrv("report trace").ok().stdout.contains("80% of that; at a desk, HIPDRV_PCH=on"),
+            is_told
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs clang 21"]
+fn a_hit_saves_the_cpu_time_of_its_compile_however_long_that_waited() {
+    let mut project = Project::new();
+    let slow =
+        format!("case $* in *-###*) ;; *) sleep 1 ;; esac; exec '{}' \"$@\"", llvm_tool("clang++").display());
+    write_script(&project.beside("slow/clang++"), &slow);
+    let (tools, trace) = (project.beside("slow"), project.path("trace"));
+    project.set("HIP_CLANG_PATH", tools).set("HIPDRV_TRACE", trace);
+    let [first, second] = [(); 2].map(|()| {
+        let _ = std::fs::remove_dir_all(project.path("trace"));
+        project.bare_hipdrv("-c k.hip --cuda-host-only").ok();
+        report(&project)
+    });
+    let seconds = |report: &Value, field: &str| report[field].as_f64().unwrap();
+    let compile = seconds(&first, "cpu_seconds") - seconds(&first["purposes"][0], "cpu_seconds");
+    assert!(
+        (seconds(&second, "saved_seconds") + seconds(&second, "cpu_seconds") - compile).abs() < 0.001,
+        "{first}\n{second}"
+    );
+}

@@ -1,5 +1,6 @@
 //! Header reuse. Each build is held against clang's: its bytes, its status and its messages.
 
+mod edit_loop;
 mod hazards;
 mod random;
 mod real;

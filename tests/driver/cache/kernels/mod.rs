@@ -158,7 +158,8 @@ fn a_small_source_is_left_alone() {
 #[ignore = "needs clang 21, 23"]
 fn twins_verification_and_the_report_see_a_split_job() {
     let mut project = splitting(500);
-    project.set("HIPDRV_VERIFY", "1").set("HIPDRV_TRACE", project.beside("trace"));
+    let trace = project.beside("trace");
+    project.set("HIPDRV_VERIFY", "1").set("HIPDRV_TRACE", trace);
     let line = "-c k.hip -O3 -MD --offload-arch=gfx1030 --offload-arch=gfx1031 -o k.o";
     let said = project.write("k.hip", THREE_KERNELS).bare_hipdrv(line).ok().stderr;
     assert_contains(&said, &["kernels: 0 cached, 3 generated; verified: the same bytes", "its twin"]);

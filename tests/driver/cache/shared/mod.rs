@@ -1,6 +1,7 @@
 //! The shared store: what goes there, and what comes back.
 
 mod faults;
+mod manners;
 mod mock;
 mod real_servers;
 

@@ -1,0 +1,65 @@
+//! What keeps header reuse going from edit to edit, and what it says of itself.
+
+use super::*;
+
+#[test]
+#[ignore = "needs clang 15, 19, 21, 23"]
+fn a_headers_warnings_are_said_again() {
+    let header = "#warning mind this\n[[deprecated]] int old();\ninline int calls_old() { return old(); }";
+    for (rest, options) in [("", "-Wl,-unused"), ("int also() { return old(); }", "-fcolor-diagnostics")] {
+        let builds = project_with(header).built_again(&using_own(rest), options);
+        assert_reused(&builds, "k.hip:1");
+        assert_contains(
+            &builds[0].messages,
+            &["In file included from k.hip:1:", "mind this", "is deprecated"],
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs clang 21"]
+fn reuse_goes_past_many_small_headers_and_says_where_it_ends() {
+    let project = project_with("");
+    let mut all = String::new();
+    for number in 0..150 {
+        project.write(format!("inc/h{number}.h"), format!("#pragma once\nint f{number}();\n"));
+        all += &format!("#include <h{number}.h>\n");
+    }
+    let builds = project.write("inc/all.h", all).built_again("#include <all.h>\nint x;", "-Iinc -MMD");
+    assert_reused(
+        &builds,
+        "k.hip:1; reuse ends there because code starts at k.hip:2; parsing the rest took ",
+    );
+}
+
+#[test]
+#[ignore = "needs clang 21"]
+fn a_compile_that_was_discarded_is_not_tried_on_the_next_edit() {
+    let project = project_with("constexpr auto one = [](float x) { return x; };");
+    let source = using_own(
+        "constexpr auto two = [](float x) { return 2 * x; };\n__global__ void k(float* p) { *p = one(two(*p)); }",
+    );
+    let [on_gpu, _] = project.built_again(&source, "-std=c++17 -O0");
+    assert_contains(&on_gpu.said, &["may get another number", "discarded"]);
+    let next = project.write("k.hip", format!("{source}// edited")).as_clang(SIDES[0], "-std=c++17 -O0");
+    assert_contains(&next.said, &["no header reuse: when it was last tried, it has a lambda"]);
+    assert!(!next.said.contains("added jobs"), "{}", next.said);
+}
+
+#[test]
+#[ignore = "needs a mount namespace"]
+fn a_full_disk_costs_one_precompile() {
+    let declarations: String =
+        (0..20_000).map(|number| format!("int function{number}(int, int);\n")).collect();
+    let project = project_with(&declarations);
+    project.write("k.hip", using_own(""));
+    let script = format!(
+        "mkdir ../cache && mount -t tmpfs -o size=2m,mode=700 none ../cache && for n in 1 2 3 4; do \
+         echo \"int x$n;\" >>k.hip; \"$0\" {BARE} {LINE} --cuda-host-only; done"
+    );
+    let mut in_namespace = project.command("unshare", "--map-root-user --mount sh -ec");
+    let said =
+        in_namespace.arg(script).arg(assert_cmd::cargo_bin!("hipdrv")).env("HIPDRV_EXPLAIN", "1").ok().stderr;
+    assert_eq!(said.matches("added jobs: precompile").count(), 1, "{said}");
+    assert_contains(said.lines().last().unwrap(), &["disk has no room"]);
+}
