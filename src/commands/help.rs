@@ -26,13 +26,11 @@ const OPTIONS: [(&str, &str, &str); 6] = [
     ("--hipdrv-print=", "FORMS", "Change -###: any of json, stable and cc1"),
 ];
 
-const VARIABLES: [(&str, &str); 18] = [
-    ("ROCM_PATH, HIP_PATH", "The ROCm to use"),
-    ("HIP_CLANG_PATH", "The folder of the clang to use"),
+const VARIABLES: [(&str, &str); 16] = [
+    ("ROCM_PATH, HIP_PATH", "The ROCm to use; HIP_CLANG_PATH is clang's folder"),
     ("HIPDRV_AS=hipcc", "Take hipcc's defaults, as under a link of that name"),
     ("HIPDRV_JOBS, HIPDRV_PRINT", "As --offload-jobs= and --hipdrv-print="),
-    ("HIPDRV_CACHE=off", "Use no cache"),
-    ("HIPDRV_CACHE_DIR=DIR", "Where the cache is (~/.cache/hipdrv)"),
+    ("HIPDRV_CACHE_DIR=DIR", "The cache (~/.cache/hipdrv); HIPDRV_CACHE=off: none"),
     ("HIPDRV_CACHE_SIZE=SIZE", "Its cap (5G); see also HIPDRV_BACK_END_MS"),
     ("HIPDRV_CACHE_BASE_DIR=DIR", "Share results between checkouts, each in its DIR"),
     ("HIPDRV_CACHE_URL=URL", "A shared cache; HIPDRV_CACHE_READ_ONLY=1 only reads"),

@@ -13,8 +13,9 @@ use crate::sys::process::capture;
 const EMIT_RELOCATABLE: &str = "-fhip-emit-relocatable";
 const DUMP_IR: [&str; 2] = ["-print-before-pass-number=1", "-ir-dump-directory=."];
 const KEEP_USE_LISTS: &str = "-preserve-ll-uselistorder";
-/// No LLVM has this option, so it names all that it lacks and compiles nothing.
-const UNKNOWN: &str = "-hipdrv-question";
+/// No LLVM has this option, so it names all that it lacks and compiles nothing. A name that starts with `h` would
+/// ask for help.
+const UNKNOWN: &str = "-no-such-option";
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Features {

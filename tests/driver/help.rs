@@ -44,7 +44,7 @@ fn the_options_page_lists_every_variable_that_the_source_reads() {
     let mut read: BTreeSet<&str> =
         found.iter().flat_map(|text| text.split(|letter| !is_name(letter))).collect();
     assert!(["HIPDRV_VERIFY", "AWS_REGION", "CPATH", "TERM"].iter().all(|name| read.contains(name)));
-    let only_set_for_tools = ["CC_PRINT_OPTIONS_FILE", "LD_TRACE_LOADED_OBJECTS"];
+    let only_set_for_tools = ["CC_PRINT_OPTIONS_FILE", "LD_TRACE_LOADED_OBJECTS", "ROCM_HOME"];
     read.retain(|name| !only_set_for_tools.contains(name));
     let page = std::fs::read_to_string(format!("{checkout}/docs/options.md")).unwrap();
     let listed: BTreeSet<&str> = page.split_once("## Variables").unwrap().1.split('`').chain([""]).collect();

@@ -194,7 +194,7 @@ fn a_toolchain_that_is_off_the_fast_path_is_named_once() {
 fn the_number_of_jobs_reaches_clang_in_a_spelling_that_it_knows() {
     for option in ["--offload-jobs=3", "-parallel-jobs=3"] {
         let (project, rocm) = Project::with_fake_rocm(23);
-        project.hipdrv(&format!("-c k.hip -o k.o -frecord-command-line {option}")).ok();
+        project.hipdrv(&format!("-c k.hip -o k.o --offload=spirv64 {option}")).ok();
         assert!(matches!(&rocm.jobs()[..], [only] if only.contains("--offload-jobs=3")), "{:?}", rocm.jobs());
     }
 }

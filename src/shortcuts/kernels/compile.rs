@@ -48,7 +48,10 @@ pub async fn serve<'a>(
     part_size: Option<usize>,
 ) -> Result<Done> {
     let (clang, context) = (&request.clang, &request.clang.context);
-    let is_ours = context.session.toolchain.facts.major >= FIRST_CLANG
+    let facts = &context.session.toolchain.facts;
+    // Only the dump of the IR tells an error of the front end from one of the optimizer.
+    let is_ours = facts.major >= FIRST_CLANG
+        && facts.features.dumps_ir
         && clang.task.job.side != Side::Host
         && clang.policy.follows_from_ir
         && outputs(&clang.task).count() == 1

@@ -85,7 +85,7 @@ fn hipdrv_never_takes_itself_for_clang() {
 
     // Nothing shows that a script is hipdrv until it runs.
     std::fs::remove_file(&link).unwrap();
-    write_script(&link, &format!("echo >>calls; [ $(wc -l <calls) -lt 20 ] && exec {HIPDRV} \"$@\""));
+    write_script(&link, &format!("echo >>calls; [ $(wc -l <calls) -lt 500 ] && exec {HIPDRV} \"$@\""));
     for line in ["--version", "-c k.hip"] {
         project.write("calls", "");
         assert_contains(&project.hipdrv(line).fails().stderr, &["runs hipdrv", "help:"]);

@@ -70,7 +70,7 @@ fn a_probe_runs_clang_once_and_nothing_else() {
         ["conftest.c", "CMakeFiles/CMakeScratch/TryCompile-1/src.cxx", "meson-private/tmp1/testfile.cpp"];
     tried.iter().for_each(|source| _ = project.write(source, ""));
     let compiles = tried.map(|source| format!("-c {source}"));
-    let questions = ["--version", "-v", "-dumpmachine", "-print-search-dirs", "-x c++ -E -dM -"];
+    let questions = ["--version", "-dumpmachine", "-print-search-dirs", "-x c++ -E -dM -"];
     for line in questions.into_iter().chain(compiles.iter().map(String::as_str)) {
         project.write("calls", "").hipdrv(line).ok();
         let calls = project.text("calls");

@@ -278,6 +278,7 @@ fn a_folder_that_cannot_be_read_does_not_end_inspect() {
     stage.write("tree/closed/x", "").write("tree/open.txt", "text");
     let mut inspect = stage.unprivileged("inspect tree");
     fs::set_permissions(stage.path("tree/closed"), fs::Permissions::from_mode(0o000)).unwrap();
-    assert_contains(&inspect.ok().stderr, &["warning: cannot read the folder tree/closed"]);
+    let said = inspect.fails().stderr;
+    assert_contains(&said, &["warning: cannot read the folder tree/closed", "tree holds no GPU code"]);
     fs::set_permissions(stage.path("tree/closed"), fs::Permissions::from_mode(0o700)).unwrap();
 }

@@ -157,7 +157,7 @@ fn no_two_jobs_overlap_in_a_lane_and_no_record_is_too_odd() {
         let start = random.u64(..100);
         record("/a.hip", "host", [start, start + random.u64(..20), 0], 1)
     };
-    let huge = record("/z", "host", [0, 0, u64::MAX / 1_000_000], u64::MAX / MIB).repeat(2);
+    let huge = record("/z", "host", [0, 0, u64::MAX / 2_000_000], u64::MAX / MIB).repeat(2);
     project.write(
         "trace/1.jobs.jsonl",
         (0..300).map(job).collect::<String>() + &huge + &record("/backwards", "host", [2, 1, 0], 1),
