@@ -95,7 +95,8 @@ fn for_one_side(outer: Opt, args: &mut VecDeque<OsString>) -> Result<Opt> {
     let (prefix, inner) = (&outer.args[0], &outer.value);
     let (wrapper, shown) = (prefix.display(), format!("{} {}", prefix.display(), inner.display()));
     let mut next = || {
-        args.pop_front_if(|arg| arg == prefix)?;
+        args.front().filter(|arg| *arg == prefix)?;
+        args.pop_front();
         args.pop_front()
     };
     let Ok(opt) = parse_option(inner.clone(), &mut next) else {

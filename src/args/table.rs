@@ -201,7 +201,7 @@ table! {
         -fdepfile-entry"),
 
     // Options whose text is all that counts.
-    row(Flag, Clang, Text, [NoWarnings "-w", NoGpuInc "-nogpuinc", NoGpuLib "-nogpulib",
+    row(Flag, Clang, Text, [NoWarnings "-w", NoGpuInc "-nogpuinc", NoGpuLib "-nogpulib", GpuLib "--offloadlib",
         NoHipWrapperInc "-nohipwrapperinc", NoNewDriver "--no-offload-new-driver",
         NewDriver "--offload-new-driver",
         QuietUnused "-Qunused-arguments", NoSplitDwarf "-gno-split-dwarf", NoLto "-fno-lto",
@@ -306,7 +306,7 @@ table! {
     row(Flag, OTHER_PHASE, Unknown, [], "--analyze --precompile -emit-ast -emit-cir -emit-interface-stubs \
         -extract-api -module-file-info -verify-pch -rewrite-objc -rewrite-legacy-objc --migrate"),
     row(Flag, OTHER_OFFLOAD, Unknown, [],
-        "--offload-link --hipstdpar -fsycl -foffload-via-llvm"),
+        "--offload-link --hipstdpar -fsycl -foffload-via-llvm -fno-offload-via-llvm"),
     row(Joined, OTHER_OFFLOAD, Unknown, [OpenMpTargets "-fopenmp-targets="], ""),
     row(Joined, OTHER_DRIVER, Unknown, [Cc1 "-cc1"],
         "-working-directory= --rsp-quoting=windows -save-stats --save-stats -gen-reproducer \
@@ -442,7 +442,7 @@ traits! {
     /// With it directives are not what they seem, or a precompiled header hides messages or code.
     BreaksHeaderReuse "-trigraphs -ftrigraphs -ansi -include-pch -Wsystem-headers -femit-all-decls \
         -fkeep-static-consts -fdelayed-template-parsing -fno-eliminate-unused-debug-types -fgpu-defer-diag \
-        -fdiagnostics-absolute-paths -fcoverage-mapping -fpch-preprocess",
+        -fdiagnostics-absolute-paths -fcoverage-mapping -fpch-preprocess -fno-show-source-location",
     /// It keeps hipdrv from seeing a compile's IR, or the output from following from that IR.
     HidesIr "-print* -*-print* -disable-llvm* -*-disable-llvm* -fembed-bitcode* -*-fembed-bitcode* \
         !-fdiagnostics* !-I* !-D*",

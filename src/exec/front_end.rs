@@ -119,7 +119,7 @@ impl<'a> CompileInvocation<'a> {
     async fn run_front_end(&self, flags: &[Arg]) -> Result<Option<Arc<FrontEnd>>> {
         let file = self.context.new_file("ll");
         let only_ir = for_front_end(args!["-emit-llvm", "-emit-llvm-uselists", "-disable-llvm-passes"]);
-        let args = [flags, &self.action_into(&file), &only_ir, &args!["-fcolor-diagnostics"]].concat();
+        let args = [flags, &self.action_into(&file), &only_ir, &["-fcolor-diagnostics".into()]].concat();
         let ran = self.context.run(self.process(FRONT_END, args)).await?;
         Ok(FrontEnd::read(&file, ran.messages(), true, ran.finished.time).filter(|_| ran.succeeded()))
     }

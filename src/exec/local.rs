@@ -31,8 +31,10 @@ pub struct SelfContained {
 /// That is also told how long the process has run.
 pub struct Watch<'a> {
     pub folder: PathBuf,
-    pub stop: Box<dyn FnOnce(&Path, Duration) -> bool + Send + Sync + 'a>,
+    pub stop: StopTest<'a>,
 }
+
+type StopTest<'a> = Box<dyn FnOnce(&Path, Duration) -> bool + Send + Sync + 'a>;
 
 pub struct InProcess<'a>(pub Box<dyn FnOnce() -> Result<()> + Send + 'a>);
 

@@ -22,8 +22,8 @@ pub enum Product {
     AsAsked,
     DeviceObject,
     Bitcode,
-    /// The same, without the order of each value's uses.
-    BareBitcode,
+    /// Preprocessed text with no warnings, made for its depfile alone.
+    QuietText,
     /// The first two stages of `-save-temps`, each on its own.
     Preprocessed,
     Unoptimized,
@@ -180,7 +180,7 @@ impl<'a> Planner<'a> {
             (Product::DeviceObject, _) => vec!["-S", "-Xclang", "-emit-obj"],
             // The order of uses can steer code generation, and clang keeps it for its own link.
             (Product::Bitcode, _) => vec!["-c", "-emit-llvm", "-Xclang", "-emit-llvm-uselists"],
-            (Product::BareBitcode, _) => vec!["-c", "-emit-llvm"],
+            (Product::QuietText, _) => vec!["-E", "-Xclang", "-w"],
             (Product::Assembly, _) | (_, Phase::Assembly) => vec!["-S"],
             (_, Phase::Dependencies) => vec![if self.lists_system_headers() { "-M" } else { "-MM" }],
             (_, Phase::Preprocess) => vec!["-E"],

@@ -87,7 +87,8 @@ impl Planner<'_> {
         let mut device = Vec::new();
         for gpu in self.gpus {
             let object = self.intermediate(self.gpu_file(unit, gpu, ".o"));
-            let links_itself = self.facts.major >= 17 || self.options.has(Id::NoGpuLib);
+            let links_itself =
+                self.facts.major >= 17 || self.options.in_force(Id::NoGpuLib, Id::GpuLib).is_some();
             let input = if language == Language::Ir && !links_itself {
                 args!["-nogpulib", "-x", "ir", self.with_device_libraries(unit, gpu)?]
             } else {

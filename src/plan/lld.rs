@@ -63,7 +63,7 @@ impl<'a> Planner<'a> {
         if wrapper.is_none() {
             args.extend(code_generation(&options, dialect.explicit_values));
         }
-        args.extend(dialect.extra.iter().cloned().filter(is_kept));
+        args.extend(dialect.extra.iter().filter(|&word| is_kept(word)).cloned());
         let (mut of_id, mut own) = features(gpu, &options);
         of_id.retain(|_| self.new_driver.is_none_or(|driver| driver.links_with_features));
         own.retain(|_| wrapper.is_none());

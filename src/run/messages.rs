@@ -27,16 +27,23 @@ pub struct Messages<'a> {
     verbose: bool,
     /// The index of each source's last job.
     last_jobs: HashMap<&'a Path, usize>,
+    /// The index of the last job that can call an option unused.
+    last_of_clang: Option<usize>,
     held: Vec<HeldMessages<'a>>,
     /// The warnings of unused options that every job so far has given.
     unused: Option<Vec<Vec<u8>>>,
+}
+
+fn is_call_of_clang(job: &Job) -> bool {
+    matches!(job.kind(), JobKind::Compile | JobKind::HostLink)
 }
 
 impl<'a> Messages<'a> {
     pub fn new(plan: &'a Plan, verbose: bool) -> Self {
         let jobs = plan.jobs.iter().enumerate();
         let last_jobs = jobs.filter_map(|(index, job)| Some((job.source.as_deref()?, index))).collect();
-        Self { plan, verbose, last_jobs, held: Vec::new(), unused: None }
+        let last_of_clang = plan.jobs.iter().rposition(is_call_of_clang);
+        Self { plan, verbose, last_jobs, last_of_clang, held: Vec::new(), unused: None }
     }
 
     /// Takes a job's messages. Those of a source are printed together, after its last job.
@@ -47,10 +54,12 @@ impl<'a> Messages<'a> {
             file.take(MAX_COMPARED).read_to_end(&mut text)?;
         }
         let is_long = text.len() as u64 == MAX_COMPARED;
-        if matches!(task.job.kind(), JobKind::Compile | JobKind::HostLink)
-            && self.plan.unused != Unused::AsPrinted
-        {
+        if is_call_of_clang(task.job) && self.plan.unused != Unused::AsPrinted {
             text = self.take_unused(&text);
+        }
+        // Clang says this first, so it goes before all that is still held back.
+        if self.last_of_clang == Some(task.index) && self.plan.unused == Unused::Warn {
+            self.report_unused();
         }
         match rest {
             Some(rest) if is_long || self.verbose => eprint_all(text.chain(rest)),

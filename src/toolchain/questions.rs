@@ -156,7 +156,7 @@ impl Tools for Toolchain {
         let ask = || SpirvBuild::read(&self.printed(&[options, &gpus].concat())?);
         // Clang looks for the translator to SPIR-V on the search path.
         let built =
-            self.remembered(("spirv", self.facts.question_options(), options, &self.search_path), ask);
+            self.remembered(("spirv build", self.facts.question_options(), options, &self.search_path), ask);
         built.map_err(|error| Unmodelled(format!("it asks for SPIR-V, and {error:#}")).into())
     }
 

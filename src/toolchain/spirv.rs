@@ -13,8 +13,6 @@ use crate::gpu::SPIRV;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SpirvBuild {
-    /// Whether its compile writes the order of each value's uses.
-    pub keeps_use_lists: bool,
     /// Each reads what the one before it wrote.
     pub commands: Vec<SpirvCommand>,
     pub id: String,
@@ -87,6 +85,6 @@ impl SpirvBuild {
             [_, _, id] if id.ends_with(SPIRV) => (id.to_owned(), false),
             _ => bail!("its bundle has the ids {ids}"),
         };
-        Ok(Self { keeps_use_lists: compile.has("-emit-llvm-uselists"), commands, id, is_first })
+        Ok(Self { commands, id, is_first })
     }
 }

@@ -46,9 +46,11 @@ fn a_gpu_that_has_the_hooks_or_is_named_gets_the_option() {
             "define void @__cyg_profile_func_{name}(ptr %f, ptr %c) {{ call void asm sideeffect \"s_nop 7\", \"\"() ret void }}\n"
         )
     };
+    let kept = "@llvm.used = appending global [2 x ptr] \
+        [ptr @__cyg_profile_func_enter, ptr @__cyg_profile_func_exit], section \"llvm.metadata\"\n";
     project.write(
         "hooks.ll",
-        format!("target triple = \"amdgcn-amd-amdhsa\"\n{}{}", hook("enter"), hook("exit")),
+        format!("target triple = \"amdgcn-amd-amdhsa\"\n{}{}{kept}", hook("enter"), hook("exit")),
     );
     project.llvm("llvm-as", "hooks.ll").ok();
     // Clang links that library with its own, and not under -nogpulib.

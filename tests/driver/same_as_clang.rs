@@ -328,7 +328,7 @@ fn spirv_among_gpus_is_planned_with_them() {
     }
     let said = project.hipdrv(&format!("{line} -MD -cuid=unit")).env("HIPDRV_EXPLAIN", "1").ok().stderr;
     assert_contains(&project.text("k.d"), &["own.h"]);
-    assert_contains(&said, &["amdgcnspirv, ", ": cached"]);
+    assert_contains(&said, &["gfx906", ": cached"]);
 }
 
 /// AMD's ROCm 7.13 to 10.0 have clang 23, with the old offload driver by default.

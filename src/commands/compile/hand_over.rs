@@ -34,8 +34,9 @@ pub struct HandOver<'a> {
 /// Returns the options that point clang at the chosen ROCm, where the line does not.
 pub fn install_flags(install: &Install, line: &CommandLine, env: &Env) -> Vec<OsString> {
     let options = line.options();
-    let names_libraries =
-        options.has_any(&[Id::DeviceLibPath, Id::NoGpuLib]) || env.get("HIP_DEVICE_LIB_PATH").is_some();
+    let names_libraries = options.has(Id::DeviceLibPath)
+        || options.in_force(Id::NoGpuLib, Id::GpuLib).is_some()
+        || env.get("HIP_DEVICE_LIB_PATH").is_some();
     // A configuration file, as AMD's is, may name another ROCm than the one that was found.
     let named =
         options.last(Id::RocmPath).filter(|opt| opt.quiet).and_then(|opt| install.with_root(opt.path()));

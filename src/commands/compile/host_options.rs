@@ -39,7 +39,9 @@ fn refused_alone(line: &CommandLine, gpu: &Gpu, toolchain: &Toolchain) -> Vec<Op
         |opt: &Opt| opt.is(Trait::Machine) && opt.effect == Effect::Unknown && opt.args.len() == 1;
     let unlisted =
         line.options().filter(|opt| is_unlisted(opt) && matches!(opt.scope, Scope::All | Scope::Host));
-    let (whole, alone) = ([arch_option(gpu)], [arch_option(gpu), Id::DeviceOnly.name().into()]);
+    // Our calls stop before the device link, which takes some of these.
+    let alone = [arch_option(gpu), Id::DeviceOnly.name().into(), "-S".into()];
+    let whole = [arch_option(gpu)];
     if unlisted.0.is_empty() || toolchain.accepts(&words(&alone, unlisted.iter())) {
         return Vec::new();
     }

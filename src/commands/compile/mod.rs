@@ -133,7 +133,8 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     }
     let (line, options) = (&invocation.line, invocation.line.options());
     let mut recorded = Vec::new();
-    if options.has_any(&[Id::RecordCommand, Id::RecordCommandInDwarf]) {
+    let has_spirv = gpus.iter().any(|gpu| gpu.id.is_spirv());
+    if has_spirv || options.has_any(&[Id::RecordCommand, Id::RecordCommandInDwarf]) {
         match hand_over.recorded_lines(&toolchain, line).filter(|_| invocation.save_temps.is_none()) {
             Some(lines) => recorded = lines,
             None => return hand_over.to_clang("it records clang's own command line in the output"),

@@ -114,7 +114,9 @@ impl Step {
             }
             Self::Object(object) => ("object", object.args()),
             Self::Host(step) => ("host", vec![step.file.clone()]),
-            Self::Preprocessed(step) => ("preprocessed", [&[step.host.clone()], &step.device[..]].concat()),
+            Self::Preprocessed(step) => {
+                ("preprocessed", [std::slice::from_ref(&step.host), &step.device].concat())
+            }
             Self::Depfile(depfile) => ("depfile", depfile.args()),
             Self::Database(database) => ("database", database.args()),
             Self::Copy(step) => ("copy", vec![step.file.clone()]),

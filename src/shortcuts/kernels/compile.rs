@@ -16,7 +16,7 @@ use crate::cache::{Cache, Key, Record};
 use crate::events::Purpose;
 use crate::exec::{JobContext, outputs};
 use crate::formats::text::quoting;
-use crate::job::{Arg, Side, args, for_front_end};
+use crate::job::{Arg, Side, for_front_end};
 use crate::shortcuts::{Chain, CompileRequest, Outcome, Output, Request};
 use crate::toolchain::Cc1;
 
@@ -91,7 +91,7 @@ async fn split<'a>(
     }
     request.flags.extend(for_front_end(EMIT_TEXT.map(Arg::from).into()));
     let output = match next.run(Request::Compile(request)).await? {
-        Outcome::Done(output) if output.exit.status.success() => *output,
+        Outcome::Done(output) if output.exit.status.success() => output,
         // After an error in the optimizer, clang goes on to generate code, and may say more.
         Outcome::Done(output) if output.front_end.is_some() => bail!(Whole::Messages),
         outcome => return Ok(Done::Early(outcome)),
@@ -115,7 +115,7 @@ fn check_line(generator: &Generator, output: &Output) -> Result<(), Whole> {
 async fn backend(cache: &Cache, request: &CompileRequest<'_>) -> Result<Option<Backend>> {
     let (clang, action) = (&request.clang, &request.action);
     let ask = async {
-        let mut process = clang.process(ASK_CLANG, [&request.flags[..], action, &args!["-###"]].concat());
+        let mut process = clang.process(ASK_CLANG, [&request.flags[..], action, &["-###".into()]].concat());
         process.launch.variables.push(("TMPDIR", clang.task.workspace.scratch().into()));
         let ran = clang.context.run(process).await?;
         let commands = <[Vec<OsString>; 1]>::try_from(quoting::printed_commands(&ran.messages()));

@@ -121,6 +121,10 @@ impl Generator {
                 return Err(refused(word));
             }
         }
+        // Such a module nearly always fails `portable::check_uses`, and its code generation is quick.
+        if options.iter().rfind(|word| word.starts_with("-O")).is_none_or(|level| level == "-O0") {
+            return Err(Whole::Unoptimized);
+        }
         Ok(Self { options })
     }
 

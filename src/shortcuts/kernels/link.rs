@@ -74,7 +74,7 @@ pub async fn serve<'a>(
     let linked = linker.link_by_kernel(&splitter, [Purpose::OWN, LINK], &inputs, &mentions, file).await;
     let (ran, generated) = linked.inspect_err(|error| history::note_new_start(cache, context, error))?;
     context.adopt(&ran)?;
-    Ok(Done::Generated(Output::of_process(ran.finished), generated))
+    Ok(Done::Generated(Output::of_process(ran.finished).into(), generated))
 }
 
 impl<'a> Linker<'a> {

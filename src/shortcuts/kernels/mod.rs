@@ -36,12 +36,11 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 
 use super::{Answer, Chain, Info, Outcome, Output, Request, Shortcut, Succeeded, Trust};
-use crate::cache::Key;
 use crate::events::Event;
 use crate::events::trace::{CauseKind, Phases};
 use crate::exec::{JobContext, Session};
 use crate::sys::threads::lock;
-use split::{Generated, StoredPiece};
+use split::{Generated, NewPieces};
 use whole::Whole;
 
 const INFO: Info = Info {
@@ -57,13 +56,13 @@ struct Kernels {
     /// With this set, every module is cut into parts of about this many bytes of IR, however small it is.
     part_size: Option<usize>,
     /// Each planned job's new pieces wait here until its output has been verified.
-    unkept: Vec<Mutex<Vec<(Key<StoredPiece>, StoredPiece)>>>,
+    unkept: Vec<Mutex<NewPieces>>,
 }
 
 /// A job whose files are in place.
 enum Done {
     /// The output is that of the process that ran the optimizer.
-    Generated(Output, Generated),
+    Generated(Box<Output>, Generated),
     /// The job ended before it came to generate code.
     Early(Outcome),
     NotOurs,
@@ -102,7 +101,7 @@ impl Shortcut for Kernels {
             };
             match done {
                 Ok(Done::Generated(output, generated)) => {
-                    Ok(self.account(&context, output, generated).into())
+                    Ok(self.account(&context, *output, generated).into())
                 }
                 Ok(Done::Early(outcome)) => Ok(Answer::Served(outcome)),
                 Ok(Done::NotOurs) => Ok(Answer::Passed),

@@ -3,10 +3,12 @@
 //! The text is compiled by another process, with none of the source's language options or search paths.
 //! Nothing may be generated from a module that fails here, not even the whole module at once.
 
+use std::collections::HashSet;
+
 use bstr::ByteSlice;
 
 use super::whole::Whole;
-use crate::formats::llvm::module::{Item, ItemKind, Module};
+use crate::formats::llvm::module::{Item, ItemId, ItemKind, Module};
 use crate::formats::llvm::syntax;
 
 /// Debug information and the table of printf formats are among those left out.
@@ -39,6 +41,20 @@ pub fn check(module: &Module) -> Result<(), Whole> {
         }
     }
     Ok(())
+}
+
+/// An object lists each symbol that has a use and whose address counts. Inside clang a leftover constant is such a
+/// use, and the text does not show it. A linked code object has no such list.
+pub fn check_uses(module: &Module) -> Result<(), Whole> {
+    let used: HashSet<ItemId> = module.items.iter().flat_map(|item| &item.references).copied().collect();
+    let is_in_doubt = |&(id, item): &(ItemId, &Item)| {
+        matches!(item.kind, ItemKind::Variable | ItemKind::Declaration | ItemKind::Function)
+            && !used.contains(&id)
+            && !item.bare_name().starts_with(b"llvm.")
+            && !syntax::words(item.first_line()).any(|word| word.ends_with(b"unnamed_addr"))
+    };
+    let in_doubt = module.items.iter().enumerate().find(is_in_doubt);
+    in_doubt.map_or(Ok(()), |(_, item)| Err(Whole::HiddenUse(item.bare_name().into())))
 }
 
 pub fn is_float_option(attribute: &[u8]) -> bool {

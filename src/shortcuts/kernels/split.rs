@@ -24,7 +24,7 @@ use crate::cache::{Cache, Key, Record};
 use crate::events::Purpose;
 use crate::exec::{JobContext, Process, SelfContained};
 use crate::formats::llvm::module::Module;
-use crate::job::{Arg, Command, args};
+use crate::job::{Arg, Command, JobKind, args};
 use crate::sys::disk::{Input, has_text};
 use crate::sys::process::{Exit, Finished};
 
@@ -54,6 +54,8 @@ impl Record for StoredPiece {
     const IS_SHARED: bool = true;
 }
 
+pub type NewPieces = Vec<(Key<StoredPiece>, StoredPiece)>;
+
 pub struct KernelCost {
     pub name: String,
     pub time: Duration,
@@ -66,7 +68,7 @@ pub struct Generated {
     /// Why the module was generated whole, if it was.
     pub whole: Option<Whole>,
     pub kernels: Vec<KernelCost>,
-    pub new_pieces: Vec<(Key<StoredPiece>, StoredPiece)>,
+    pub new_pieces: NewPieces,
     /// What all the processes took together.
     pub time: Duration,
     pub exit: Exit,
@@ -110,6 +112,9 @@ impl<'a> Splitter<'_, 'a> {
         let text: &[u8] = &input;
         let module = Module::read(text).map_err(Whole::from)?;
         portable::check(&module)?;
+        if self.context.task.job.kind() == JobKind::Compile {
+            portable::check_uses(&module)?;
+        }
         let reason = if self.part_size.is_none() && text.len() < LEAST_MODULE_SIZE {
             Whole::Small
         } else {

@@ -46,6 +46,10 @@ pub enum Whole {
     Intrinsic(BString),
     #[error("the code generator made something unexpected of '{0}'")]
     Unexpected(BString),
+    #[error("it is not optimized")]
+    Unoptimized,
+    #[error("its IR does not show whether '{0}' is used")]
+    HiddenUse(BString),
 }
 
 impl Whole {

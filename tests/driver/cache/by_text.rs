@@ -29,7 +29,8 @@ fn a_computed_lookup_hits_until_a_file_comes_or_changes() {
     project.write("k.hip", source(head));
     for options in ["-MD", "-MMD"] {
         let line = format!("{LINE} {options}");
-        assert_eq!(assert_runs(&project, &line).count("misses"), if options == "-MD" { 3 } else { 2 });
+        let first = assert_runs(&project, &line);
+        assert_eq!(first.count("misses"), if options == "-MD" { 3 } else { 2 }, "{}", first.said);
         let depfile = project.text("k.d");
         project.bare_hipdrv(&line).ok();
         assert_eq!((project.text("k.d"), &project.new_stats()["hits"]), (depfile, &3.into()));

@@ -74,10 +74,9 @@ fn the_device_link_of_relocatable_code_is_cached() {
 fn what_cannot_be_cached_is_counted_with_its_reason() {
     let project = Project::new();
     let cases = [
-        ("-fbinutils-version=none", "unknown_option"),
-        ("-mllvm -pre-RA-sched=source", "unknown_option"),
-        ("-fstack-usage", "side_output"),
-        ("-iprefix x", "hidden_input"),
+        ("-mllvm -info-output-file=./times", "unknown_option"),
+        ("-fproc-stat-report=times", "side_output"),
+        ("-fno-integrated-as -fintegrated-as", "hidden_input"),
         ("-save-temps", "save_temps"),
     ];
     for (options, reason) in cases {

@@ -50,7 +50,7 @@ fn a_miss_and_a_hit_are_both_clangs_own() {
         ("-c src/p.cpp --offload-arch=gfx906", 0),
         ("-c src/p.cpp -MF deps", 0),
         ("-c src/p.cpp -x c", 0),
-        ("-c src/p.cpp -fstack-usage", 0),
+        ("-c src/p.cpp -fstack-usage", 1),
         ("-c src/p.cpp -o /dev/null", 0),
     ];
     for (line, hits) in cases {

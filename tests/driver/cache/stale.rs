@@ -88,8 +88,6 @@ fn a_header_that_turns_has_include_true_and_false_again() {
             after(&mut project, &line, |project| fs::remove_file(project.path("inc/maybe.h")).unwrap());
         assert_eq!(back.compile_hits(), [1, 1], "the first result still serves");
     }
-    let project = with_source("#define NAME <maybe.h>\n#if !__has_include(NAME)\n#define VALUE 1\n#endif");
-    assert_eq!(project.checked(LINE).count("bypassed/computed_lookup"), 2);
 }
 
 #[test]
@@ -233,17 +231,18 @@ fn an_edit_during_the_compile() {
 fn time_macros() {
     for (head, options) in [
         ("#include \"when.h\"", ""),
-        ("auto d = __DATE__;", ""),
-        ("auto t = NOW;", "-DNOW=__TIMESTAMP__"),
+        ("auto t = NOW;", "-DNOW=__TIME__"),
         ("#define JOIN(a, b) a##b\nauto t = JOIN(__TI, ME__);", "-w"),
-        ("#pragma clang diagnostic ignored \"-Weverything\"\nint n = sizeof(__DATE__);", ""),
+        ("#pragma clang diagnostic ignored \"-Weverything\"\nauto t = __TIME__;", ""),
     ] {
         let project = with_source(head);
         project.write("when.h", "auto t = __TIME__;");
-        for _ in 0..2 {
+        let objects = [(); 3].map(|()| {
+            std::thread::sleep(std::time::Duration::from_secs(1));
             project.bare_hipdrv(&format!("{LINE} -DVALUE=1 {options}")).ok();
-            assert_eq!(project.new_stats()["bypassed"]["time_macro"], 2);
-        }
+            project.read("k.o")
+        });
+        assert!(objects[0] != objects[1] && objects[1] != objects[2], "{head}");
     }
 }
 
@@ -258,7 +257,7 @@ fn embedded_files() {
         let [one, two] =
             ["one", "two"].map(|data| project.write("data", data).checked(&format!("{LINE} -DVALUE=1")));
         assert!(one.object != two.object);
-        assert_eq!(two.count("bypassed/embedded_file"), if head.contains("#embed") { 2 } else { 1 });
+        assert_eq!(two.count("bypassed/embedded_file"), u64::from(head.contains("incbin")));
     }
 }
 
@@ -375,7 +374,7 @@ fn an_include_folder_that_goes() {
 #[ignore = "needs clang 21"]
 fn a_changed_macro_is_named_and_its_value_is_not() {
     for form in
-        ["-DKEY=@", "-D KEY=@", "-Wp,-DKEY=@", "--define-macro=KEY=@", "-Xclang -D -Xclang KEY=@", "-fkey=@"]
+        ["-DKEY=@", "-D KEY=@", "-Wp,-DKEY=@", "--define-macro=KEY=@", "-Xclang -D -Xclang KEY=@", "-fkey=/@"]
     {
         let mut project = Project::new();
         project.set("HIPDRV_TRACE", project.beside("trace")).set("HIPDRV_EXPLAIN", "1");

@@ -159,7 +159,7 @@ image() {{ echo "--image=file=d.o,triple={triple_of_each}-amd-amdhsa,arch=$1,kin
 version() {{ printf '%s\n' "AMD clang version {major}.0.0" "Target: x86_64-unknown-linux-gnu" "InstalledDir: $bin"; }}
 case "$*" in
   --version) version; exit ;;
-  *-hipdrv-question*) echo "Unknown command line argument '-hipdrv-question'." >&2; exit 1 ;;
+  *-no-such-option*) echo "Unknown command line argument '-no-such-option'." >&2; exit 1 ;;
   *"-fsyntax-only -x c /dev/null") exit ;;
   *--print-supported-cpus) printf '\t%s\n' gfx803 gfx900 gfx906 gfx90a gfx1010 gfx1030 gfx11-generic gfx1399; exit ;;
   "-###"*" /dev/null --hip-link") job "$bin/clang-linker-wrapper" --linker-path=ld /dev/null "$rocm/lib/libamdhip64.so" >&2; exit ;;

@@ -239,10 +239,11 @@ fn a_preamble_is_used_only_if_it_does_what_the_source_does() {
 #[test]
 #[ignore = "needs clang 15, 19, 21, 23"]
 fn the_headers_own_warnings_show_in_every_build() {
-    for (header, options) in
-        [("#warning old", "-fno-show-source-location"), ("inline void f() { int idle; }", "-Wall -Werror")]
-    {
-        let builds = assert_refused(header, USES_VALUE, &format!("-DVALUE=1 {options}"), "clang says");
+    for (header, options, reason) in [
+        ("#warning old", "-fno-show-source-location", "-fno-show-source-location"),
+        ("inline void f() { int idle; }", "-Wall -Werror", "clang says"),
+    ] {
+        let builds = assert_refused(header, USES_VALUE, &format!("-DVALUE=1 {options}"), reason);
         assert!(builds.iter().all(|build| !build.messages.is_empty()));
     }
 }

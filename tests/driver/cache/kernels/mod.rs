@@ -188,3 +188,16 @@ fn an_rdc_link_generates_only_the_kernel_that_changed() {
         assert_contains(&said, &[&format!("{counts}; verified: the same bytes")]);
     }
 }
+
+/// Without the optimizer, clang keeps a use of `place` that its IR does not show, and lists it in the object.
+#[test]
+#[ignore = "needs clang 21"]
+fn an_unoptimized_object_is_clangs_too() {
+    let source = format!(
+        "{THREE_KERNELS}struct Place {{ static __device__ int x() {{ return 1; }} }};\n\
+         extern const __device__ __attribute__((weak)) Place place;\n\
+         __global__ void four(int* p) {{ *p = place.x(); }}"
+    );
+    let said = same_as_clang(&splitting(500), &source, &for_gfx906("-O0 -fhip-emit-relocatable"));
+    assert_contains(&said, &["generated whole: it is not optimized"]);
+}
