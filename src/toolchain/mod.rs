@@ -31,7 +31,7 @@ pub use printed::Printed;
 use probe_cache::ProbeCache;
 pub use questions::Tools;
 pub use recorded::RecordedLine;
-pub use spirv::{SpirvBuild, SpirvWord};
+pub use spirv::{SpirvBuild, SpirvCommand, SpirvWord};
 
 use crate::cache::Cache;
 use crate::sys::disk::entry::Digest;

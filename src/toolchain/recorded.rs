@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
-use super::{Cc1, Printed, Toolchain};
+use super::{Cc1, Printed, SpirvCommand, Toolchain};
 use crate::gpu::{SPIRV, TargetId};
 use crate::text::os;
 
@@ -24,7 +24,7 @@ pub struct RecordedLine {
     /// These are words for the front end.
     pub words: Vec<OsString>,
     /// Only this very command gives clang's bitcode for SPIR-V.
-    pub spirv_command: Option<Vec<OsString>>,
+    pub spirv_compile: Option<SpirvCommand>,
 }
 
 fn gpu_of(cc1: &Cc1) -> Option<TargetId> {
@@ -47,11 +47,15 @@ impl RecordedLine {
         let without_question = |value: &OsString| os(&value.as_bytes().replacen(" -###", "", 1));
         let with_value = |option: &str| Some([option.into(), without_question(cc1.values(option).next()?)]);
         let is_spirv = cc1.values("-triple").any(|triple| triple.as_bytes().starts_with(b"spirv"));
+        // Older clang has this compile write the user's depfile.
+        let is_separable = is_spirv && !cc1.has("-dependency-file");
+        let line: Vec<OsString> = cc1.words().iter().map(without_question).collect();
+        let compile = is_separable.then(|| SpirvCommand::read(&line, |_| false).ok()).flatten();
         Self {
             source: cc1.words().last().cloned().unwrap_or_default(),
             gpu: if is_spirv { TargetId::parse(SPIRV).ok() } else { gpu_of(cc1) },
             words: OPTIONS.into_iter().filter_map(with_value).flatten().collect(),
-            spirv_command: is_spirv.then(|| cc1.words().iter().map(without_question).collect()),
+            spirv_compile: compile.map(|(command, _)| command),
         }
     }
 }

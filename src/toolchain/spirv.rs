@@ -37,13 +37,13 @@ pub enum SpirvWord {
 
 impl SpirvCommand {
     /// Returns the command, and the file that it writes.
-    fn read(line: &[OsString], is_input: impl Fn(&OsString) -> bool) -> Result<(Self, OsString)> {
+    pub(super) fn read(line: &[OsString], is_input: impl Fn(&OsString) -> bool) -> Result<(Self, OsString)> {
         let (mut rest, mut words, mut output) = (line[1..].iter(), Vec::new(), None);
         while let Some(word) = rest.next() {
             if word == "-o" {
                 output = rest.next().cloned();
                 words.extend([SpirvWord::Text(word.clone()), SpirvWord::Output]);
-            } else if word == "-dumpdir" {
+            } else if word == "-dumpdir" && line[1] != "-cc1" {
                 rest.next();
             } else {
                 words.push(if is_input(word) { SpirvWord::Input } else { SpirvWord::Text(word.clone()) });

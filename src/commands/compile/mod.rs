@@ -137,6 +137,7 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     if has_spirv || options.has_any(&[Id::RecordCommand, Id::RecordCommandInDwarf]) {
         match hand_over.recorded_lines(&toolchain, line).filter(|_| invocation.save_temps.is_none()) {
             Some(lines) => recorded = lines,
+            None if has_spirv => return hand_over.to_clang("it asks for SPIR-V, and clang refuses the line"),
             None => return hand_over.to_clang("it records clang's own command line in the output"),
         }
     }

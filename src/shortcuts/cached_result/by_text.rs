@@ -146,8 +146,9 @@ pub async fn keep(
         return Ok(false);
     }
     let Some(unit) = Unit::of(clang).await? else { return Ok(false) };
-    let read: HashSet<&Path> = unit.files.sources().map(|file| file.path()).collect();
-    let is_as_compiled = dependencies.sources.iter().all(|source| read.contains(&**source))
+    // The two runs may spell a path differently.
+    let read: HashSet<Option<Stamp>> = unit.files.sources().map(|file| Some(file.stamp)).collect();
+    let is_as_compiled = dependencies.sources.iter().all(|source| read.contains(&Stamp::of(source)))
         && unit.expanded_time == dependencies.expanded_time
         && (!may_hold_time || before == Some(unit.digest));
     let files: Vec<&Path> = outputs(&clang.task).collect();

@@ -6,7 +6,7 @@ use super::*;
 #[ignore = "needs clang 15, 19, 21, 23"]
 fn a_headers_warnings_are_said_again() {
     let header = "#warning mind this\n[[deprecated]] int old();\ninline int calls_old() { return old(); }";
-    for (rest, options) in [("", "-Wl,-unused"), ("int also() { return old(); }", "-fcolor-diagnostics")] {
+    for (rest, options) in [("", "-Wl,-unused -fcolor-diagnostics"), ("int also() { return old(); }", "")] {
         let builds = project_with(header).built_again(&using_own(rest), options);
         assert_reused(&builds, "k.hip:1");
         assert_contains(
