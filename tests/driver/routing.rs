@@ -131,7 +131,7 @@ fn an_option_is_called_unused_only_if_no_side_uses_it() {
 fn what_is_not_planned_goes_to_clang_whole_and_verbose_says_why() {
     let lines = [
         ("-c k.hip --offload-new-driver", "--offload-new-driver"),
-        ("-c k.hip --offload-arch=amdgcnspirv", "SPIR-V"),
+        ("-c k.hip --offload-arch=amdgcnspirv -fgpu-rdc", "SPIR-V"),
         ("-c k.cu", "CUDA"),
         ("-c --cuda-host-only k.hipi", "preprocessed HIP"),
         ("-c k.hip -fopenmp -fopenmp-targets=amdgcn-amd-amdhsa", "-fopenmp-targets"),
