@@ -221,6 +221,11 @@ impl Facts {
         format!("hip-{triple}-{}{gpu}", if self.pads_ids { "-" } else { "" })
     }
 
+    /// From clang 23 the old driver gives a GPU's early stages LTO, but only in a call for both sides.
+    pub fn shows_stages_with_lto(&self) -> bool {
+        self.major >= 23 && self.new_driver.is_none()
+    }
+
     pub fn preprocessed_extension(&self) -> &'static str {
         if self.major >= 16 { "hipi" } else { "cui" }
     }

@@ -12,9 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::facts::empty_bundle;
+use super::printed::joined;
 use super::probe_cache::Answer;
 use super::{NewDriver, Printed, SpirvBuild, Toolchain, Unmodelled, new_driver};
-use crate::args::GpuQueries;
+use crate::args::{Gpu, GpuQueries};
 use crate::formats::offload::{compressed, package};
 use crate::gpu::SPIRV;
 use crate::sys::disk::entry::Digest;
@@ -22,6 +23,9 @@ use crate::sys::env::Env;
 use crate::sys::process::capture;
 use crate::sys::time_zone::WatchedZone;
 use crate::text::{concat_os, os_words, remove_each_once};
+
+/// From this version on, the old offload driver no longer sorts GPUs by name.
+const FIRST_WITH_OWN_ORDER: u32 = 23;
 
 /// What the planner may ask of a toolchain. Most answers are remembered, so asking starts no process after
 /// the first time.
@@ -52,6 +56,22 @@ pub trait Tools {
 }
 
 impl Toolchain {
+    /// Puts GPUs, which come sorted by name, into the order in which clang builds and bundles them.
+    pub fn order_gpus(&self, gpus: &mut [Gpu]) {
+        if gpus.len() < 2 || self.facts.new_driver.is_some() || self.facts.major < FIRST_WITH_OWN_ORDER {
+            return;
+        }
+        let names: Vec<String> = gpus.iter().map(|gpu| gpu.id.to_string()).collect();
+        let ask = || {
+            let options: Vec<OsString> = names.iter().map(|gpu| concat_os!("--offload-arch=", gpu)).collect();
+            Ok(self.printed(&options)?.commands.iter().find_map(|line| joined(line, "-targets=")))
+        };
+        // If clang refuses a GPU, its compile says so.
+        let ids = self.remembered(("order", self.facts.question_options(), &names), ask).ok().flatten();
+        let ids: Vec<&str> = ids.iter().flat_map(|ids| ids.split(',')).collect();
+        gpus.sort_by_cached_key(|gpu| ids.iter().position(|id| id.ends_with(&format!("-{}", gpu.id))));
+    }
+
     pub fn remembered<T>(&self, question: impl Serialize, ask: impl FnOnce() -> Result<T>) -> Result<T>
     where
         T: Serialize + DeserializeOwned + Clone + Send + 'static,

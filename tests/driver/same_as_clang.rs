@@ -343,7 +343,7 @@ fn a_clang_23_whose_default_is_the_old_driver() {
     );
     crate::support::write_script(&project.beside("old/clang++"), &script);
     project.set("HIP_CLANG_PATH", project.beside("old")).unset("HIPDRV_CACHE");
-    let lines = ["-c -O3 -g", "-c -fgpu-rdc", "-E", "-S", "-O2 -fgpu-rdc -fPIC -shared"];
+    let lines = ["-c -O3 -g", "-c -fgpu-rdc", "-E", "-S", "-c -emit-llvm", "-O2 -fgpu-rdc -fPIC -shared"];
     for line in lines.repeat(2) {
         let words =
             format!("{BARE} -cuid=unit k.hip --offload-arch=gfx90a:xnack+ --offload-arch=gfx1030 {line}");

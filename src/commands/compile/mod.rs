@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use crate::args::{self, CommandLine, Id, Invocation, Opt, Sides, response};
+use crate::args::{self, CommandLine, Id, Invocation, Opt, Phase, Sides, response};
 use crate::plan::{self, Request};
 use crate::run::Jobserver;
 use crate::sys::env::Env;
@@ -95,6 +95,9 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
 
     let mut invocation = Invocation::new(line)?;
     let line = &invocation.line;
+    if line.has_hip() && toolchain.facts.shows_stages_with_lto() && shows_stages(&invocation) {
+        return hand_over.to_clang("this clang's old offload driver has its own forms of IR and assembly");
+    }
     let link = device_code::link_inputs(&invocation, &toolchain, env)?;
     let links_objects = device_code::links_objects(&invocation, &link)?;
     let is_huge = invocation.links_host() && link.is_huge();
@@ -123,11 +126,12 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     }
 
     let mut warnings = Vec::new();
-    let gpus = if is_plain {
+    let mut gpus = if is_plain {
         Vec::new()
     } else {
         device_code::choose_gpus(&invocation, &toolchain, &persona, &link, links_objects, &mut warnings)?
     };
+    toolchain.order_gpus(&mut gpus);
     if let Some(gpu) = gpus.last().filter(|_| line.has_hip() && invocation.sides != Sides::Host) {
         host_options::keep_from_gpus(&mut invocation.line, gpu, &toolchain, env)?;
     }
@@ -171,4 +175,10 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     perform::refuse_to_overwrite_inputs(&plan, line, &link)?;
     perform::report(line, &warnings, &notes);
     perform::perform(&plan, &invocation, &toolchain, env, jobserver)
+}
+
+/// Whether the line keeps a stage before the objects of both sides.
+fn shows_stages(invocation: &Invocation) -> bool {
+    let is_unfinished = invocation.phase == Phase::Assembly || invocation.emit_llvm;
+    invocation.sides == Sides::Both && (is_unfinished || invocation.save_temps.is_some())
 }
