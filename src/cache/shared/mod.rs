@@ -10,6 +10,7 @@ mod proxy;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -42,7 +43,8 @@ pub struct SharedStore {
     sent: OnceMap<Digest, bool>,
     pub is_read_only: bool,
     pub errors: AtomicU64,
-    slow_answers: AtomicU64,
+    /// When its first slow answer came.
+    first_slow_answer: OnceLock<Instant>,
 }
 
 fn too_large() -> io::Error {
@@ -86,7 +88,7 @@ impl SharedStore {
             // What comes of reused headers, down to the links of it, stays on this machine.
             is_read_only: env.switch("HIPDRV_CACHE_READ_ONLY", false)? | env.switch("HIPDRV_PCH", false)?,
             errors: AtomicU64::new(0),
-            slow_answers: AtomicU64::new(0),
+            first_slow_answer: OnceLock::new(),
         }))
     }
 
@@ -112,12 +114,13 @@ impl SharedStore {
         name
     }
 
-    /// Leaves the store alone from its second slow answer on, since a command waits for several in a row.
+    /// Leaves the store alone from its second slow answer on, since a command waits for several in a row. Requests
+    /// that one stall held up together count once.
     fn note_answer(&self, started: Instant, size: usize, failure: Failure) {
         let most = self.timeout / SLOW_SHARE;
         if size <= SMALL_SIZE
             && started.elapsed() > most
-            && self.slow_answers.fetch_add(1, Ordering::Relaxed) > 0
+            && *self.first_slow_answer.get_or_init(Instant::now) <= started
         {
             self.report(failure, &timed_out(most));
         }

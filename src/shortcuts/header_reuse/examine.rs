@@ -31,6 +31,8 @@ const FORGOTTEN_PRAGMAS: [&str; 5] =
 const MACRO_PRAGMAS: [&str; 3] = ["clang deprecated", "clang final", "clang restrict_expansion"];
 /// These give a file's path wherever a template is instantiated, and a constant expression may consume it.
 const LOCATION_BUILTINS: [&str; 2] = ["__builtin_FILE", "__builtin_source_location"];
+/// The C library's `assert` passes its place so. That can reach the code only as a string, which the IR shows.
+const PLACE_OF_ASSERT: &str = "\", __builtin_FILE (), __builtin_LINE (), ";
 /// Macros of clang's own have these names, or start with an underscore.
 const PREDEFINED: [&str; 3] = ["linux", "unix", "i386"];
 
@@ -87,6 +89,13 @@ impl PreambleInfo {
 
 pub fn absolute(current_folder: &Path, path: &Path) -> BString {
     current_folder.join(path).components().collect::<PathBuf>().into_os_string().into_encoded_bytes().into()
+}
+
+fn asks_for_location(line: &Line) -> bool {
+    let of_asserts = line.text.contains_str("__assert_fail (\"");
+    let asks = |text: &[u8]| LOCATION_BUILTINS.iter().any(|name| text.contains_str(name));
+    macro_of(line).is_none()
+        && if of_asserts { line.text.split_str(PLACE_OF_ASSERT).any(asks) } else { asks(line.text) }
 }
 
 /// Returns the macro that a line of `-dD` sets.
@@ -236,9 +245,6 @@ impl PchSelector<'_> {
             mentions.add(&text).map_err(|feature| uses(file.path().display().to_string(), feature))?;
         }
         let spellings = spellings(current, sources, lines);
-        let asks_for_location = |line: &Line| {
-            macro_of(line).is_none() && LOCATION_BUILTINS.iter().any(|name| line.text.contains_str(name))
-        };
         if let Some((path, _)) = spellings.first().filter(|_| lines.iter().any(asks_for_location)) {
             return Err(Reason::SourceLocation(path.clone()));
         }

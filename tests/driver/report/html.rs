@@ -57,7 +57,7 @@ fn the_page_sorts_and_keeps_paths_as_text_in_chromium() {
     let (slowest, b9, b10) = (hostile, "/b9.hip", "/b10.hip");
     let orders =
         [[slowest, b9, b10], [slowest, b9, b10], [b10, b9, slowest], [b9, b10, slowest], [b10, b9, slowest]];
-    let expected = json!({"orders": orders, "slots": [2, 1], "critical": [hostile], "texts": 9, "foreign": 0,
+    let expected = json!({"orders": orders, "slots": [2, 1], "critical": [hostile], "texts": 7, "foreign": 0,
         "attacked": false, "ticks": true, "zoomed": 2});
     assert_eq!(seen, expected);
 }

@@ -63,3 +63,12 @@ fn a_full_disk_costs_one_precompile() {
     assert_eq!(said.matches("added jobs: precompile").count(), 1, "{said}");
     assert_contains(said.lines().last().unwrap(), &["disk has no room"]);
 }
+
+#[test]
+#[ignore = "needs clang 21"]
+fn an_assert_in_a_header_does_not_end_reuse_and_keeps_its_path() {
+    let project = project_with("#include <assert.h>\ninline void check(int n) { assert(n > 0); }");
+    assert_reused(&project.built_again(&using_own("int unchecked;"), ""), "k.hip:1");
+    // Each build is compared with clang's.
+    project.built_again(&using_own("void checked(int n) { check(n); }"), "");
+}

@@ -42,9 +42,12 @@ fn a_server_that_cannot_be_read_is_left_alone() {
         let mut project = project_at(&server.url());
         project.set("HIPDRV_CACHE_TIMEOUT", if cause.contains("0.5") { "0.5" } else { "60" });
         assert_contains(&warning_of(&project), &[cause, &server.url()]);
-        // The first line's two compiles, each perhaps twice.
-        let requests = server.requests();
-        assert!(requests.len() <= 4 && requests.iter().all(|one| one.path != "/elsewhere"), "{requests:?}");
+        // The first line's two compiles, each perhaps twice, or six times if the server says that it is busy.
+        let (requests, most) = (server.requests(), if cause.contains("503") { 12 } else { 4 });
+        assert!(
+            requests.len() <= most && requests.iter().all(|one| one.path != "/elsewhere"),
+            "{requests:?}"
+        );
     }
 }
 
