@@ -115,7 +115,7 @@ impl Sweep {
 }
 
 #[test]
-#[ignore = "needs clang 21, 23"]
+#[ignore = "needs clang 23"]
 fn each_option_that_clang_lists_reaches_the_sides_as_it_does_there() {
     let mut sweep =
         Sweep { project: Project::new(), usual: Sides::default(), tried: 0, differing: Vec::new() };
