@@ -304,7 +304,7 @@ table! {
     row(Joined, QUERY, Unknown, [], "-print- --print- --autocomplete="),
     row(Next, QUERY, Unknown, [], "--print-file-name --print-prog-name"),
     row(Flag, OTHER_PHASE, Unknown, [], "--analyze --precompile -emit-ast -emit-cir -emit-interface-stubs \
-        -extract-api -module-file-info -verify-pch -rewrite-objc -rewrite-legacy-objc --migrate"),
+        -extract-api -module-file-info -verify-pch -rewrite-objc -rewrite-legacy-objc --migrate -fmodules-driver"),
     row(Flag, OTHER_OFFLOAD, Unknown, [],
         "--offload-link --hipstdpar -fsycl -foffload-via-llvm -fno-offload-via-llvm"),
     row(Joined, OTHER_OFFLOAD, Unknown, [OpenMpTargets "-fopenmp-targets="], ""),
