@@ -16,6 +16,7 @@ use std::time::SystemTime;
 use clap_lex::OsStrExt as _;
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::disk::create_folders_within;
 use super::env::Env;
 
 #[derive(Debug)]
@@ -41,7 +42,8 @@ impl WatchedZone {
         let mut copy = File::from(memfd_create("zone", MemfdFlags::CLOEXEC)?);
         copy.write_all(&content)?;
         let link = folder.join(name);
-        fs::create_dir_all(link.parent().unwrap_or(folder))?;
+        fs::create_dir(folder)?;
+        create_folders_within(folder, &link)?;
         symlink(format!("/proc/{}/fd/{}", std::process::id(), copy.as_raw_fd()), &link)?;
         let zone = Self { copy, variables: [("TZ", name.into()), ("TZDIR", folder.into())] };
         zone.forget_reads()?;
@@ -69,10 +71,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_temporary_folder_that_a_signal_removed_is_not_made_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let zones = folder.path().join("removed/zones");
+        assert!(WatchedZone::new(&Env::from_iter([("TZ", "UTC")]), &zones).is_err());
+        assert!(crate::sys::process::Launch::default().run_watching(&zones, |_| false).is_err());
+        assert!(create_folders_within(&zones, &zones.join("a/b")).is_err());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+
+    #[test]
     fn a_child_that_tells_the_time_is_noticed_and_tells_it_in_its_own_zone() {
         for zone in ["JST-9", "CET-1CEST,M3.5.0,M10.5.0/3", "", ":/no/such/zone", "/etc/localtime"] {
             let folder = tempfile::tempdir().unwrap();
-            let watched = WatchedZone::new(&Env::from_iter([("TZ", zone)]), folder.path()).unwrap();
+            let watched =
+                WatchedZone::new(&Env::from_iter([("TZ", zone)]), &folder.path().join("zones")).unwrap();
             Command::new("true").envs(watched.variables.clone()).status().unwrap();
             assert!(!watched.was_read());
             let date = |command: &mut Command| command.args(["-d@1720000000", "+%F %T"]).output().unwrap();

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use clap_lex::OsStrExt as _;
 
 use super::overlay::Overlay;
+use crate::sys::disk::create_folders_within;
 use crate::sys::disk::entry::Digest;
 use crate::toolchain::Facts;
 
@@ -77,7 +78,7 @@ impl Inputs {
         for (source, sent, _) in self.sent.values() {
             let link = here.join(sent);
             symlink(source, &link).or_else(|_| {
-                fs::create_dir_all(link.parent().unwrap_or(&here))?;
+                create_folders_within(folder.parent().unwrap_or(&folder), &link)?;
                 symlink(source, &link)
             })?;
         }

@@ -7,8 +7,8 @@ mod stamp;
 
 pub use input::{Input, Releasing, has_text, read_start};
 pub use output::{
-    Destination, create_with_mode, replace, replace_unsupervised, rewrite_lines, scratch_folder,
-    temporary_folder, write_named, write_through_links,
+    Destination, create_folders_within, create_with_mode, replace, replace_unsupervised, rewrite_lines,
+    scratch_folder, temporary_folder, write_named, write_through_links,
 };
 pub use stamp::Stamp;
 

@@ -128,6 +128,16 @@ pub fn scratch_folder(system: &Path) -> Result<PathBuf> {
     })
 }
 
+/// Makes the folders that lead from `root` to `file`. It never makes `root` itself, since a signal may have had
+/// that temporary folder removed while this thread went on.
+pub fn create_folders_within(root: &Path, file: &Path) -> io::Result<()> {
+    let folders: Vec<&Path> = file.ancestors().skip(1).take_while(|folder| *folder != root).collect();
+    folders.into_iter().rev().try_for_each(|folder| match fs::create_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made,
+    })
+}
+
 /// The hasher's keys come from the system, so no other user can foresee the name.
 fn unique_name(prefix: &str) -> String {
     format!("{prefix}{:016x}", RandomState::new().hash_one(0))

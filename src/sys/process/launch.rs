@@ -74,10 +74,10 @@ impl Launch {
         Ok(Some(exit).filter(|_| !was_late))
     }
 
-    /// Shows `stop` the first file that the program finishes in `folder`, as soon as it can, and ends
-    /// the program if `stop` says so.
+    /// Shows `stop` the first file that the program finishes in the new `folder`, as soon as it can, and
+    /// ends the program if `stop` says so.
     pub fn run_watching(&self, folder: &Path, stop: impl FnOnce(&Path) -> bool) -> Result<Exit> {
-        fs::create_dir_all(folder)?;
+        fs::create_dir(folder)?;
         // A user may have only so many of these; the file is then shown when the program has ended.
         let events = inotify::init(inotify::CreateFlags::CLOEXEC).and_then(|events| {
             inotify::add_watch(&events, folder, inotify::WatchFlags::CLOSE_WRITE).map(|_| events)

@@ -19,6 +19,8 @@ use crate::text::os;
 pub const NAME: &str = "hipdrv-watchdog";
 /// Children get this long between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_millis(200);
+/// Each thread and each dying child may add a file between the listing of a folder and its removal.
+const MAX_REMOVALS: usize = 100;
 
 pub fn start() -> io::Result<Child> {
     // This link still works when an upgrade has replaced the binary.
@@ -52,14 +54,13 @@ pub fn watch() {
     // Paths go at once, before another build can reuse a name. Folders go again once children are gone.
     paths.iter().for_each(|path| remove(path));
     std::thread::sleep(GRACE);
-    paths.iter().for_each(|path| drop(fs::remove_dir_all(path)));
+    paths.iter().filter(|path| path.is_dir() && !path.is_symlink()).for_each(|path| remove(path));
     let _ = kill_current_process_group(Signal::KILL);
 }
 
 pub fn remove(path: &Path) {
     if fs::remove_file(path).is_err() {
-        // A thread or a dying child may add a file between the listing and the removal.
         let is_gone = |_| fs::remove_dir_all(path).is_ok() || !path.exists();
-        let _ = (0..3).any(is_gone);
+        let _ = (0..MAX_REMOVALS).any(is_gone);
     }
 }
