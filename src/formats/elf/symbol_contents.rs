@@ -34,6 +34,8 @@ const POOLS: [&str; 11] = [
 /// Sections whose names start so hold debug information, or indexes that follow from the rest.
 const LEFT_OUT: [&str; 7] =
     [".debug", ".zdebug", ".gnu.hash", ".llvm_addrsig", ".eh_frame_hdr", ".relro_padding", ".note.gnu.build"];
+/// These functions register the host's kernels and device variables, whose order means nothing to the runtime.
+const REGISTERING: [&[u8]; 2] = [b"__hip_module_ctor", b"__hip_register_globals"];
 /// A kernel's descriptor holds the distance to the kernel's code here.
 const ENTRY_OFFSET: u64 = 16;
 
@@ -81,6 +83,12 @@ fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+fn sorted<T: Ord>(all: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut all: Vec<T> = all.into_iter().collect();
+    all.sort_unstable();
+    all
 }
 
 fn word(bytes: &[u8], at: u64) -> Option<u32> {
@@ -341,7 +349,10 @@ fn hash_pieces(sections: &Sections, so_far: &BTreeMap<Location, u64>) -> BTreeMa
                 .collect();
             let is_between_functions = section.kind == SectionKind::Text && piece.end.is_none();
             let is_padding = references.is_empty() && (bytes.is_empty() || is_between_functions);
-            if !is_padding || !piece.names.is_empty() {
+            if piece.names.iter().any(|(name, _)| REGISTERING.contains(name)) {
+                let targets = references.iter().map(|&(_, kind, target)| (kind, target));
+                hashes.insert((index, start), hash((sorted(bytes), sorted(targets))));
+            } else if !is_padding || !piece.names.is_empty() {
                 hashes.insert((index, start), hash((bytes, references, section.kind)));
             }
         }

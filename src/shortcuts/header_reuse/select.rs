@@ -33,7 +33,7 @@ fn up_to(preamble: &Preamble, reason: Reason) -> Reason {
 
 /// Takes out the refused preambles, and others that would most likely fail for the same reason.
 fn drop_refused(open: &mut Open, reasons: &mut Vec<Reason>) {
-    let mut to_skip = 0;
+    let mut disproofs = 0;
     let is_refused = |(_, state): &(_, State)| matches!(state, State::Refused(_) | State::Disproved(_));
     while let Some(at) = open.iter().position(is_refused) {
         match open.remove(at) {
@@ -44,9 +44,11 @@ fn drop_refused(open: &mut Open, reasons: &mut Vec<Reason>) {
                 reasons.push(up_to(refused, reason));
             }
             (refused, State::Disproved(reason)) => {
-                // Each step back is twice as long, so that a long preamble costs few proofs.
-                open.drain(at..open.len().saturating_sub(1).clamp(at, at + to_skip));
-                to_skip = 2 * to_skip + 1;
+                // Of those that are nearly as large, only the shortest is worth a proof. Each step back is longer.
+                let least_size = (refused.size / 4 * 3).unbounded_shr(2 * disproofs);
+                let alike = open[at..].iter().take_while(|(other, _)| other.size >= least_size).count();
+                open.drain(at..at + alike.saturating_sub(1));
+                disproofs += 1;
                 reasons.push(up_to(refused, reason));
             }
             _ => {}

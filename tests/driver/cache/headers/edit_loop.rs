@@ -72,3 +72,17 @@ fn an_assert_in_a_header_does_not_end_reuse_and_keeps_its_path() {
     // Each build is compared with clang's.
     project.built_again(&using_own("void checked(int n) { check(n); }"), "");
 }
+
+/// With a precompiled header, the host registers the headers' variables in another order.
+#[test]
+#[ignore = "needs clang 15, 21, 23"]
+fn device_variables_of_the_headers_do_not_end_reuse() {
+    let header = "namespace inner { __device__ int* locks; }\n__device__ long buffer[64];";
+    let project = project_with(header);
+    let said = [1, 2].map(|value| {
+        let source = using_own(&format!("__global__ void k() {{ buffer[0] = *inner::locks + {value}; }}"));
+        let mut build = project.write("k.hip", source).bare_hipdrv(LINE);
+        build.env("HIPDRV_EXPLAIN", "1").env("HIPDRV_VERIFY", "1").ok().stderr
+    });
+    assert_eq!(said[1].matches("headers reused, up to k.hip:1").count(), 2, "{}", said[1]);
+}
