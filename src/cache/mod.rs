@@ -5,6 +5,7 @@ pub mod counters;
 mod local;
 mod memo;
 mod record;
+mod setback;
 mod shared;
 mod size;
 mod store;
@@ -22,6 +23,7 @@ pub use memo::{Tier, Turn};
 #[cfg(test)]
 pub use record::assert_pinned;
 pub use record::{Area, EntryName, Key, Mark, Record};
+pub use setback::Setback;
 pub use shared::SharedStore;
 pub use size::max_size;
 pub use store::Store;

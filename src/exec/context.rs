@@ -102,6 +102,14 @@ impl<'a> JobContext<'a> {
         self.log(Event::Note(text.to_string()));
     }
 
+    /// Tells this job from all others on this machine, and stays the same from one build to the next.
+    pub fn job_id(&self) -> (OsString, String, JobKind) {
+        let (job, session) = (self.task.job, self.session);
+        let subject = job.source.as_deref().unwrap_or(session.log.subject);
+        let subject = session.env.current_folder().unwrap_or_default().join(subject);
+        (subject.into(), job.side.to_string(), job.kind())
+    }
+
     /// Names a temporary file that nothing else has.
     pub fn new_file(&self, extension: &str) -> PathBuf {
         let number = self.state.files_made.fetch_add(1, Ordering::Relaxed);

@@ -21,10 +21,7 @@ impl Record for Peak {
 
 impl JobContext<'_> {
     fn peak_key(&self) -> Key<Peak> {
-        let (job, session) = (self.task.job, self.session);
-        let subject = job.source.as_deref().unwrap_or(session.log.subject);
-        let subject = session.env.current_folder().unwrap_or_default().join(subject);
-        Key::new(&(subject.as_os_str(), job.side.to_string(), job.kind()))
+        Key::new(&self.job_id())
     }
 
     pub(super) fn remembered_peak(&self) -> u64 {

@@ -9,7 +9,6 @@
 //!   fails by itself, must be run again plainly.
 
 mod confirm;
-mod discarded;
 mod examine;
 mod ir_checks;
 mod pch;
@@ -29,11 +28,10 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 
 use super::{Answer, Chain, CompileRequest, Info, Outcome, Request, Shortcut, Succeeded, Trust};
-use crate::cache::{Cache, Key};
+use crate::cache::{Cache, Key, Setback};
 use crate::events::trace::CauseKind;
 use crate::events::{Counter, Event};
 use crate::exec::Session;
-use discarded::Discarded;
 use pch::Pch;
 use reason::Reason;
 use selector::PchSelector;
@@ -42,11 +40,13 @@ const INFO: Info =
     Info { name: "header reuse", declines_as: Some(CauseKind::NoHeaderReuse), trust: Trust::Reordering };
 /// A smaller cache would trim its precompiled headers as fast as it built them.
 const LEAST_CACHE_SIZE: u64 = 64_000_000;
+/// A source whose compile was discarded runs plainly this many times.
+const PLAIN_RUNS: u8 = 16;
 
 struct HeaderReuse {
     is_on: bool,
     /// Each planned job's discarded compile waits here, since it counts only if the plain one succeeds.
-    discarded: Vec<OnceLock<(Key<Discarded>, Discarded)>>,
+    discarded: Vec<OnceLock<(Key<Setback>, Setback)>>,
 }
 
 pub fn new(session: &Session) -> Result<Box<dyn Shortcut>> {
@@ -109,11 +109,13 @@ impl HeaderReuse {
         let selector = PchSelector::new(&clang, cache, &request.key.compiler)?;
         clang.context.acquire_slot().await;
         let pch: Arc<Pch> = selector.select().await?.into();
-        let key = Discarded::key(&clang, &pch);
-        Discarded::check(cache, &key)?;
+        let key = Key::new(&(pch.examined.info.key, clang.context.job_id()));
+        if let Some(reason) = cache.recent_setback(&key) {
+            return Err(Reason::Lately(reason).into());
+        }
         compile_with(pch, request, next).await.inspect_err(|error| {
             if let Some(reason) = error.downcast_ref::<Reason>() {
-                let _ = self.discarded[clang.task.index].set((key, Discarded::new(reason.clone())));
+                let _ = self.discarded[clang.task.index].set((key, Setback::new(reason, PLAIN_RUNS)));
             }
         })
     }

@@ -74,7 +74,7 @@ pub enum Reason {
     #[error("clang would spell {0} otherwise")]
     OtherSpelling(String),
     #[error("when it was last tried, {0}")]
-    Lately(Box<Reason>),
+    Lately(String),
     /// The PCH has this many bytes.
     #[error("the cache's disk has no room for them")]
     FullDisk(u64),

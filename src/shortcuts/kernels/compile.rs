@@ -9,9 +9,10 @@ use futures_util::future::try_join;
 use serde::{Deserialize, Serialize};
 
 use super::generator::Generator;
+use super::history::{self, Size};
 use super::split::{GENERATE, Splitter};
 use super::whole::Whole;
-use super::{Done, history, trial};
+use super::{Done, first_build, trial};
 use crate::cache::{Cache, Key, Record};
 use crate::events::Purpose;
 use crate::exec::{JobContext, outputs};
@@ -59,10 +60,18 @@ pub async fn serve<'a>(
     if !is_ours {
         return Ok(Done::NotOurs);
     }
-    // A source with none of HIP's headers mostly compiles in less time than a second process takes to start.
-    let may_have_headers = part_size.is_some() || clang.policy.has_hip_headers;
-    if !history::is_worth_trying(cache, context, may_have_headers)? && part_size.is_none() {
-        return Ok(Done::NotOurs);
+    match history::recall(cache, context)? {
+        _ if part_size.is_some() => {}
+        Some(Size::Small) => return Ok(Done::NotOurs),
+        // A source with none of HIP's headers mostly compiles in less time than a second process takes to start.
+        None if !clang.policy.has_hip_headers => return Ok(Done::NotOurs),
+        None if first_build::is_short_and_self_contained(clang) => {
+            if let Some(outcome) = first_build::run_unless_large(&request, next).await? {
+                return Ok(Done::Unsplit(outcome));
+            }
+            history::note_size(cache, context, Size::Large);
+        }
+        Some(Size::Large) | None => {}
     }
     context.acquire_slot().await;
     let Some(Backend::Run { generator }) = backend(cache, &request).await? else { return Ok(Done::NotOurs) };
@@ -94,7 +103,7 @@ async fn split<'a>(
         Outcome::Done(output) if output.exit.status.success() => output,
         // After an error in the optimizer, clang goes on to generate code, and may say more.
         Outcome::Done(output) if output.front_end.is_some() => bail!(Whole::Messages),
-        outcome => return Ok(Done::Early(outcome)),
+        outcome => return Ok(Done::Unsplit(outcome)),
     };
     let ir = tempfile::TempPath::try_from_path(ir)?;
     check_line(splitter.generator, &output)?;

@@ -14,9 +14,10 @@ use futures_util::future::try_join;
 
 use super::compile::EMIT_TEXT;
 use super::generator::Generator;
+use super::history::{self, Size};
 use super::split::{GENERATE, Generated, Splitter};
 use super::whole::Whole;
-use super::{Done, history, trial};
+use super::{Done, trial};
 use crate::cache::Cache;
 use crate::events::Purpose;
 use crate::exec::{JobContext, Process, ProcessOutput, outputs};
@@ -59,7 +60,7 @@ pub async fn serve<'a>(
     let output =
         outputs(task).next().filter(|_| task.job.generates_code && toolchain.facts.major >= FIRST_LLD);
     let Some(file) = output.filter(|_| is_large) else { return Ok(Done::NotOurs) };
-    if !history::is_worth_trying(cache, context, true)? && part_size.is_none() {
+    if history::recall(cache, context)? == Some(Size::Small) && part_size.is_none() {
         return Ok(Done::NotOurs);
     }
     let linker = Linker::of(command);

@@ -11,6 +11,7 @@
 //!   messages are clang's.
 
 mod compile;
+mod first_build;
 mod frame;
 mod generator;
 mod history;
@@ -40,6 +41,7 @@ use crate::events::Event;
 use crate::events::trace::{CauseKind, Phases};
 use crate::exec::{JobContext, Session};
 use crate::sys::threads::lock;
+use history::Size;
 use split::{Generated, NewPieces};
 use whole::Whole;
 
@@ -63,8 +65,8 @@ struct Kernels {
 enum Done {
     /// The output is that of the process that ran the optimizer.
     Generated(Box<Output>, Generated),
-    /// The job ended before it came to generate code.
-    Early(Outcome),
+    /// The job ran plainly, or ended before it came to generate code.
+    Unsplit(Outcome),
     NotOurs,
 }
 
@@ -103,7 +105,7 @@ impl Shortcut for Kernels {
                 Ok(Done::Generated(output, generated)) => {
                     Ok(self.account(&context, *output, generated).into())
                 }
-                Ok(Done::Early(outcome)) => Ok(Answer::Served(outcome)),
+                Ok(Done::Unsplit(outcome)) => Ok(Answer::Served(outcome)),
                 Ok(Done::NotOurs) => Ok(Answer::Passed),
                 Err(error) => Answer::declined_if::<Whole>(error),
             }
@@ -132,7 +134,7 @@ impl Kernels {
         let cached = || kernels.iter().filter(|kernel| kernel.is_cached);
         match whole {
             Some(Whole::Small) => {
-                context.session.cache.iter().for_each(|cache| history::note_small(cache, context))
+                context.session.cache.iter().for_each(|cache| history::note_size(cache, context, Size::Small))
             }
             Some(reason) => INFO.decline(context, &reason),
             None => {

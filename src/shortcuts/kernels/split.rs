@@ -30,7 +30,7 @@ use crate::sys::process::{Exit, Finished};
 
 pub const GENERATE: Purpose = Purpose("generate");
 /// A megabyte of IR text takes the code generator a second or two, and starting one a twentieth of a second.
-const LEAST_MODULE_SIZE: usize = 200 << 10;
+pub const LEAST_MODULE_SIZE: usize = 200 << 10;
 const PART_SIZE_WITH_IDLE_CORES: usize = 300 << 10;
 const PART_SIZE_ON_A_FULL_MACHINE: usize = 2500 << 10;
 /// Size tells a part's cost only roughly, so each core gets several.

@@ -19,7 +19,7 @@ pub enum Whole {
     #[error("the code generator was killed")]
     Killed,
     #[error("when it was last tried, {0}")]
-    Lately(Box<Whole>),
+    Lately(String),
     #[error("its inputs are not all bitcode for one module")]
     Inputs,
     #[error("{0}")]

@@ -145,13 +145,31 @@ fn a_small_source_is_left_alone() {
     let mut project = splitting(1);
     project.unset("HIPDRV_PART_SIZE");
     assert!(!same_as_clang(&project, THREE_KERNELS, &for_gfx906("")).contains("added jobs"));
-    // With HIP's headers it may be large, and is known to be small only after its first build.
+    // With a header of its own it may be large, and is known to be small only after its first build.
     let line = for_gfx906("-nogpulib");
-    let builds = [1, 2].map(|value| {
-        let source = format!("__attribute__((global)) void k(int* p) {{ *p = {value}; }}");
+    project.write("own.h", "");
+    let builds = [("", 1), ("#include \"own.h\"", 2), ("#include \"own.h\"", 3)].map(|(header, value)| {
+        let source = format!("{header}\n__attribute__((global)) void k(int* p) {{ *p = {value}; }}");
         project.write("k.hip", source).hipdrv(&line).ok().stderr.contains("generate")
     });
-    assert_eq!(builds, [true, false]);
+    assert_eq!(builds, [false, true, false]);
+}
+
+#[test]
+#[ignore = "needs clang 21"]
+fn a_short_source_that_makes_many_kernels_is_split_on_its_first_build() {
+    let mut project = splitting(1);
+    project.unset("HIPDRV_PART_SIZE");
+    let source = "template <int N> __attribute__((global)) void k(volatile int* p) {\n\
+                  #pragma unroll\n  for (int i = 0; i < 8; i++) p[i] += N;\n}\n\
+                  template <int N> void launch() { (void)k<N>; if constexpr (N > 1) launch<N - 1>(); }\n\
+                  void all() { launch<200>(); }\n#warning said once\n";
+    let line = for_gfx906("-nogpulib");
+    let said = project.write("k.hip", source).hipdrv(&line).ok().stderr;
+    assert_contains(&said, &["kernels: 0 cached, 200 generated"]);
+    let object = project.read("k.o");
+    assert_eq!(of_jobs(&said), project.clang(&line).ok().stderr);
+    assert!(object == project.read("k.o"));
 }
 
 #[test]
