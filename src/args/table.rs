@@ -238,7 +238,7 @@ table! {
         -fopenmp= -fprofile-generate= -fprofile-instr-generate= -fprofile-update= \
         -fexec-charset= -fveclib= -flax-vector-conversions= -fcrash-diagnostics= -fcrash-diagnostics-dir= \
         -fembed-bitcode= --param= -resource-dir= --prefix=>-B"),
-    row(JoinedOrNext, Clang, Text, [], "-B"),
+    row(JoinedOrNext, Clang, Text, [ToolPrefix "-B"], ""),
     row(Next, Clang, Text, [], "-target>--target= --std>-std= --stdlib>-stdlib= --param -resource-dir --prefix>-B \
         -fdebug-compilation-dir>-fdebug-compilation-dir= -mthread-model -meabi -ftrapv-handler \
         -fnew-alignment"),

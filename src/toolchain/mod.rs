@@ -17,6 +17,7 @@ mod spirv;
 mod trials;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -34,8 +35,10 @@ pub use recorded::RecordedLine;
 pub use spirv::{SpirvBuild, SpirvCommand, SpirvWord};
 
 use crate::cache::Cache;
+use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
 use crate::sys::env::Env;
+use crate::text::concat_os;
 
 /// Why hipdrv cannot plan this line for this clang, which must then get it whole.
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +77,19 @@ impl Toolchain {
     pub fn reason_off_fast_path(&self) -> Option<String> {
         let why = self.facts.unmodelled.as_ref()?;
         Some(format!("hipdrv cannot stand in for {}: {why}", self.install.clang.display()))
+    }
+
+    /// Returns an lld that clang would find behind one of `prefixes`, unless that is the toolchain's own.
+    pub fn other_lld(&self, prefixes: &[PathBuf]) -> Option<PathBuf> {
+        let names: &[&str] = if self.facts.new_driver.is_some() { &["lld", "ld.lld"] } else { &["lld"] };
+        let behind = |prefix: &PathBuf, name: &str| match prefix.is_dir() {
+            true => prefix.join(name),
+            false => concat_os!(prefix, name).into(),
+        };
+        let mut places = prefixes.iter().flat_map(|prefix| names.iter().map(|name| behind(prefix, name)));
+        let found = places.find(|path| path.is_file())?;
+        let own = self.install.tool("ld.lld").ok().and_then(|own| Stamp::of(&own));
+        (Stamp::of(&found) != own).then_some(found)
     }
 
     /// True only the first time that it is asked of this toolchain and `subject`, and never without a

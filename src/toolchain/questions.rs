@@ -19,6 +19,7 @@ use crate::args::{Gpu, GpuQueries};
 use crate::formats::offload::{compressed, package};
 use crate::gpu::SPIRV;
 use crate::sys::disk::entry::Digest;
+use crate::sys::disk::scratch_folder;
 use crate::sys::env::Env;
 use crate::sys::process::capture;
 use crate::sys::time_zone::WatchedZone;
@@ -62,10 +63,7 @@ impl Toolchain {
             return;
         }
         let names: Vec<String> = gpus.iter().map(|gpu| gpu.id.to_string()).collect();
-        let ask = || {
-            let options: Vec<OsString> = names.iter().map(|gpu| concat_os!("--offload-arch=", gpu)).collect();
-            Ok(self.printed(&options)?.commands.iter().find_map(|line| joined(line, "-targets=")))
-        };
+        let ask = || Ok(self.printed_for(&names)?.commands.iter().find_map(|line| joined(line, "-targets=")));
         // If clang refuses a GPU, its compile says so.
         let ids = self.remembered(("order", self.facts.question_options(), &names), ask).ok().flatten();
         let ids: Vec<&str> = ids.iter().flat_map(|ids| ids.split(',')).collect();
@@ -83,9 +81,9 @@ impl Toolchain {
     /// Whether this clang reads the time zone when it expands a time macro, as every known one does.
     pub fn reads_zone_for_time_macros(&self, env: &Env) -> bool {
         let ask = || {
-            let folder = tempfile::tempdir_in(env.temporary_folder())?;
+            let folder = scratch_folder(&env.temporary_folder())?;
             for (number, name) in ["__DATE__", "__TIME__", "__TIMESTAMP__"].into_iter().enumerate() {
-                let (source, zones) = (folder.path().join("time.c"), folder.path().join(number.to_string()));
+                let (source, zones) = (folder.join("time.c"), folder.join(number.to_string()));
                 std::fs::write(&source, name)?;
                 let zone = WatchedZone::new(env, &zones)?;
                 let mut clang = Command::new(&self.install.clang);
@@ -100,9 +98,13 @@ impl Toolchain {
     }
 
     /// What clang makes of an empty HIP source under `options`.
-    fn printed(&self, options: &[OsString]) -> Result<Printed> {
+    pub(super) fn printed(&self, options: &[OsString]) -> Result<Printed> {
         let line = [&self.facts.question_options(), options, &os_words(&["-c", "-x", "hip", "/dev/null"])];
         Printed::of(&self.install.clang, &line.concat())
+    }
+
+    fn printed_for(&self, gpus: &[String]) -> Result<Printed> {
+        self.printed(&gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu)).collect::<Vec<_>>())
     }
 }
 
@@ -191,8 +193,7 @@ impl Tools for Toolchain {
 
     fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>> {
         self.remembered(("triples", gpus), || {
-            let options: Vec<OsString> = gpus.iter().map(|gpu| concat_os!("--offload-arch=", gpu)).collect();
-            let images: HashMap<_, _> = new_driver::images(&self.printed(&options)?).into_iter().collect();
+            let images: HashMap<_, _> = new_driver::images(&self.printed_for(gpus)?).into_iter().collect();
             let triple =
                 |gpu| images.get(gpu).cloned().with_context(|| format!("clang builds nothing for {gpu}"));
             gpus.iter().map(triple).collect()

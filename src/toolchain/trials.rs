@@ -6,11 +6,10 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Printed, Toolchain};
+use super::Toolchain;
 use crate::sys::disk::{Stamp, scratch_folder};
 use crate::sys::env::Env;
 use crate::sys::process::capture;
-use crate::text::os_words;
 
 /// Its kernel has a branch and an access to memory, so that every kind of instrumentation adds something.
 const SOURCE: &str = include_str!("trial.hip");
@@ -18,11 +17,8 @@ const SOURCE: &str = include_str!("trial.hip");
 impl Toolchain {
     /// Whether clang's driver accepts `options` for an empty HIP source.
     pub fn accepts(&self, options: &[OsString]) -> bool {
-        let line =
-            [&self.facts.question_options(), options, &os_words(&["-c", "-x", "hip", "/dev/null"])].concat();
-        let ask =
-            || Ok(Printed::of(&self.install.clang, &line).is_ok_and(|printed| printed.refusal().is_none()));
-        self.remembered(("accepts", &line), ask).unwrap_or(true)
+        let ask = || Ok(self.printed(options).is_ok_and(|printed| printed.refusal().is_none()));
+        self.remembered(("accepts", self.facts.question_options(), options), ask).unwrap_or(true)
     }
 
     /// Whether clang builds a small kernel under `options`, as far as its code object.

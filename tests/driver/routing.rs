@@ -235,3 +235,19 @@ fn objects_and_libraries_after_x_hip_are_linked() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs clang 15, 21"]
+fn an_lld_that_clang_finds_elsewhere_links_the_code_object() {
+    let project = Project::new();
+    let own = crate::support::llvm_tool("lld");
+    project.script("other/lld", &format!("touch ran; exec {} \"$@\"", own.display()));
+    let line = "-c k.hip --offload-arch=gfx906 -v";
+    let same = project.bare_hipdrv(&format!("{line} -B {}", own.parent().unwrap().display())).ok().stderr;
+    assert!(!same.contains("goes to clang whole"), "{same}");
+    for (option, path) in [("-Bother", ""), ("--prefix=other/", ""), ("", "other")] {
+        let mut build = project.bare_hipdrv(&format!("{line} {option}"));
+        build.envs((!path.is_empty()).then_some(("COMPILER_PATH", path))).ok();
+        std::fs::remove_file(project.path("ran")).unwrap();
+    }
+}
