@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::clock::FileClock;
+use super::known_files::{Content, KnownFiles};
 use super::lookups::Lookups;
+use crate::cache::LocalStore;
 use crate::sys::disk::entry::Digest;
 use crate::sys::disk::{Stamp, digest};
 use crate::sys::threads::OnceMap;
@@ -23,15 +26,29 @@ pub struct Scanned {
 
 pub struct Files {
     pub clock: FileClock,
+    known: KnownFiles,
     stamps: OnceMap<OsString, Option<Stamp>>,
     digests: OnceMap<OsString, Option<Digest>>,
+    header_digests: OnceMap<OsString, Option<Digest>>,
     scanned: OnceMap<(OsString, Stamp), Option<Arc<Scanned>>>,
 }
 
 impl Files {
-    pub fn new() -> Self {
-        let (stamps, digests, scanned) = Default::default();
-        Self { clock: FileClock::start(), stamps, digests, scanned }
+    /// With a store, it also learns from earlier processes, and [`Self::save`] lets later ones learn from it.
+    pub fn new(store: Option<LocalStore>) -> Self {
+        let (stamps, digests, header_digests, scanned) = Default::default();
+        Self {
+            clock: FileClock::start(),
+            known: KnownFiles::new(store),
+            stamps,
+            digests,
+            header_digests,
+            scanned,
+        }
+    }
+
+    pub fn save(&self) {
+        self.known.save();
     }
 
     /// The file's stamp, as it was when first asked for.
@@ -47,15 +64,55 @@ impl Files {
         })
     }
 
-    /// Scans the content that goes with `stamp`, if the file still has it.
-    pub fn scan(&self, path: &Path, stamp: Stamp) -> Option<Arc<Scanned>> {
-        self.scanned.get_or_init((path.into(), stamp), || {
-            if !path.is_file() {
-                return None;
-            }
-            let text = fs::read(path).ok().filter(|_| Stamp::of(path) == Some(stamp))?;
-            Some(Arc::new(Scanned { digest: blake3::hash(&text).into(), lookups: Lookups::of(&text) }))
+    /// Returns the digest of a file that other compiles are likely to read too.
+    pub fn header_digest(&self, path: &Path) -> Option<Digest> {
+        let stamp = self.stamp(path)?;
+        if let Some(content) = self.known.get(path, stamp) {
+            return Some(content.digest);
+        }
+        let hash = |file: &mut File| Ok(blake3::Hasher::new().update_reader(file)?.finalize().into());
+        self.header_digests.get_or_init(path.into(), || {
+            let Some(digest) = self.read_with_stamp(path, stamp, hash) else { return self.digest(path) };
+            self.remember(path, stamp, Content::new(digest, None));
+            Some(digest)
         })
+    }
+
+    /// Scans the content that goes with `stamp`, unless the file has lost that before anyone read it.
+    pub fn scan(&self, path: &Path, stamp: Stamp) -> Option<Arc<Scanned>> {
+        let recall = || {
+            let content = self.known.get(path, stamp)?;
+            Some(Scanned { digest: content.digest, lookups: content.lookups()? })
+        };
+        let scan = || recall().or_else(|| self.read_and_scan(path, stamp)).map(Arc::new);
+        self.scanned.get_or_init((path.into(), stamp), scan)
+    }
+
+    fn read_and_scan(&self, path: &Path, stamp: Stamp) -> Option<Scanned> {
+        let mut text = Vec::new();
+        self.read_with_stamp(path, stamp, |file| file.read_to_end(&mut text))?;
+        let (digest, lookups) = (blake3::hash(&text).into(), Lookups::of(&text));
+        self.remember(path, stamp, Content::new(digest, Some(&lookups)));
+        Some(Scanned { digest, lookups })
+    }
+
+    /// Returns what `read` makes of a plain file, if that still has `stamp` afterwards.
+    fn read_with_stamp<T>(
+        &self,
+        path: &Path,
+        stamp: Stamp,
+        read: impl FnOnce(&mut File) -> io::Result<T>,
+    ) -> Option<T> {
+        // An edit from now on gets a later time than any settled file has.
+        self.clock.wait_for_tick();
+        let mut file = path.is_file().then(|| File::open(path).ok())??;
+        read(&mut file).ok().filter(|_| file.metadata().is_ok_and(|now| Stamp::from(&now) == stamp))
+    }
+
+    fn remember(&self, path: &Path, stamp: Stamp, content: Content) {
+        if self.clock.is_settled(path, &stamp) {
+            self.known.add(path, stamp, content);
+        }
     }
 }
 

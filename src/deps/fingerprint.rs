@@ -104,7 +104,9 @@ impl DepFingerprint {
     /// What differs now, if anything.
     pub fn first_change(&self, files: &Files) -> Option<Change> {
         let of_file = |file: &Dependency| match files.stamp(file.path()) {
-            Some(stamp) if stamp == file.stamp || files.digest(file.path()) == Some(file.digest) => None,
+            Some(stamp) if stamp == file.stamp || files.header_digest(file.path()) == Some(file.digest) => {
+                None
+            }
             Some(stamp) if stamp.is_folder => Some(Change::New(file.path().join("*"))),
             Some(_) => Some(Change::Edited(file.path().into())),
             None => Some(Change::Gone(file.path().into())),

@@ -31,7 +31,7 @@ impl Disk {
 }
 
 fn started() -> Files {
-    let files = Files::new();
+    let files = Files::new(None);
     files.clock.wait_for_tick();
     files
 }
@@ -46,7 +46,7 @@ fn content_counts_and_a_touch_does_not() {
     let fingerprint = record(&disk.dependencies(&[], &[], &["a.hip"]));
     for (text, change) in [("one", None), ("two", Some(Change::Edited(disk.path("a.hip"))))] {
         disk.write("a.hip", text);
-        assert_eq!(fingerprint.first_change(&Files::new()), change);
+        assert_eq!(fingerprint.first_change(&Files::new(None)), change);
     }
 }
 
@@ -76,9 +76,9 @@ fn a_file_is_noticed_wherever_it_would_be_found_and_nowhere_else() {
                 &["early", "late"],
                 &["src/a.hip", "late/sub/v.h", "late/q.h"],
             ));
-            assert_eq!(fingerprint.first_change(&Files::new()), None);
+            assert_eq!(fingerprint.first_change(&Files::new(None)), None);
             disk.write(new, "");
-            assert_eq!(fingerprint.first_change(&Files::new()).is_some(), is_seen, "{new}");
+            assert_eq!(fingerprint.first_change(&Files::new(None)).is_some(), is_seen, "{new}");
         }
     }
 }
@@ -116,7 +116,7 @@ fn a_way_that_changed_after_the_start_is_refused() {
             DepFingerprint::record(&dependencies, None, &files),
             Err(Bypass::EditedMeanwhile(_))
         ));
-        assert_eq!(record(&dependencies).first_change(&Files::new()), None);
+        assert_eq!(record(&dependencies).first_change(&Files::new(None)), None);
     }
 }
 
@@ -137,7 +137,7 @@ fn a_name_in_a_macro_is_followed_unless_another_macro_could_change_it() {
     assert_eq!(refusals.to_vec(), vec![Some(Bypass::ComputedLookup); 4]);
     let fingerprint = record(&disk.dependencies(&[], &["inc"], &["a.h"]));
     disk.write("inc/lib/v.h", "");
-    assert!(fingerprint.first_change(&Files::new()).is_some());
+    assert!(fingerprint.first_change(&Files::new(None)).is_some());
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn a_link_that_gets_its_target_between_the_check_and_the_renewal_is_noticed_next
     assert_eq!(fingerprint.first_change(&files), None);
     disk.write("far/v.h", "");
     assert!(fingerprint.renew_stamps(&files));
-    assert_eq!(fingerprint.first_change(&Files::new()), Some(Change::New(disk.path("early/v.h"))));
+    assert_eq!(fingerprint.first_change(&Files::new(None)), Some(Change::New(disk.path("early/v.h"))));
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn a_link_that_becomes_a_copy_is_a_change_and_so_is_the_reverse() {
         fingerprint.forget_stamps();
         remake(after);
         let change = ((before == 0) != (after == 0)).then(|| Change::Relinked(disk.path("q.h")));
-        assert_eq!(fingerprint.first_change(&Files::new()), change, "{before} {after}");
+        assert_eq!(fingerprint.first_change(&Files::new(None)), change, "{before} {after}");
     }
 }
 
@@ -190,7 +190,7 @@ fn a_search_folder_that_comes_goes_or_becomes_another_is_a_change() {
         fs::create_dir(disk.path("one")).unwrap();
         let fingerprint = record(&disk.dependencies(&[], &["one", "two", "missing"], &["a.hip"]));
         change(&disk);
-        assert_eq!(fingerprint.first_change(&Files::new()).is_some(), is_seen);
+        assert_eq!(fingerprint.first_change(&Files::new(None)).is_some(), is_seen);
     }
 }
 

@@ -5,6 +5,7 @@
 
 use bstr::ByteSlice;
 use memchr::memmem;
+use serde::{Deserialize, Serialize};
 
 use crate::diagnostics::BACK_END_GROUPS;
 use crate::formats::text::directives::{HeaderName, Line, Source, identifier, is_identifier_byte};
@@ -14,7 +15,7 @@ use crate::toolchain::Cc1;
 /// Macros that clang may define, and whose names are not reserved.
 const REPLACED_ANYWAY: &str = "linux unix i386";
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lookups {
     /// In every branch, taken or not.
     pub names: Vec<HeaderName>,
@@ -29,6 +30,7 @@ pub struct Lookups {
     pub names_time_macro: bool,
     pub steers_back_end: bool,
     pub is_system_header: bool,
+    #[serde(skip)]
     pub bypass: Option<Bypass>,
 }
 

@@ -5,6 +5,7 @@ mod dependencies;
 mod driver;
 mod files;
 mod fingerprint;
+mod known_files;
 mod lookups;
 mod origin;
 mod portable;

@@ -29,7 +29,7 @@ pub struct Session<'a> {
     pub(super) announces_as: Option<PathBuf>,
 }
 
-fn open_cache(env: &Env, log: &EventLog) -> Result<Option<Cache>> {
+fn open_cache(toolchain: &Toolchain, env: &Env, log: &EventLog) -> Result<Option<Cache>> {
     let why = if !env.switch("HIPDRV_CACHE", true)? {
         "HIPDRV_CACHE is off".to_owned()
     } else if env.get("CC_PRINT_OPTIONS").or(env.get("CC_PRINT_HEADERS")).is_some() {
@@ -37,7 +37,12 @@ fn open_cache(env: &Env, log: &EventLog) -> Result<Option<Cache>> {
         "clang is told to log".to_owned()
     } else {
         match LocalStore::open(env) {
-            Ok(local) => return Cache::new(local, env).map(Some),
+            Ok(local) => {
+                let mut cache = Cache::new(local, env)?;
+                // One store has one set of connections, and one count of errors.
+                cache.shared = toolchain.shared_answers.store.clone().or(cache.shared);
+                return Ok(Some(cache));
+            }
             Err(error) => format!("{error:#}"),
         }
     };
@@ -59,12 +64,12 @@ impl<'a> Session<'a> {
             Action::DeviceLink(command, _) => Some(&command.program),
             _ => None,
         });
+        let cache = open_cache(toolchain, env, &log)?;
         Ok(Self {
             max_cache_size: cache::max_size(env)?,
-            cache: open_cache(env, &log)?,
-            files: Files::new(),
-            is_clang_wrapped: Stamp::of(&toolchain.install.clang)
-                != Stamp::of(toolchain.facts.real_clang.as_ref()),
+            files: Files::new(cache.as_ref().map(|cache| cache.local.clone())),
+            cache,
+            is_clang_wrapped: toolchain.is_clang_wrapped(),
             is_lld_wrapped: lld.is_some_and(|lld| read_start(lld, 2) == b"#!"),
             plan,
             toolchain,
@@ -79,6 +84,8 @@ impl<'a> Session<'a> {
     pub fn finish(self) {
         self.log.explain();
         let Some(cache) = self.cache else { return };
+        self.files.save();
+        self.toolchain.shared_answers.send();
         let traffic = cache.finish_uploads();
         let mut counts = self.log.counts(cache.shared.is_some());
         counts.extend([(Counter::SharedUploads, traffic.uploads), (Counter::SharedErrors, traffic.errors)]);

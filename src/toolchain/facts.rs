@@ -15,7 +15,7 @@ use super::lld_dialect::{LldDialect, PROBE_OPTIONS};
 use super::new_driver::{self, NewDriver};
 use super::printed::{Printed, joined};
 use super::probe_cache::ProbeCache;
-use super::{Cc1, Install};
+use super::{Cc1, Install, SharedAnswers};
 use crate::cache::{Area, Record};
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::Digest;
@@ -87,16 +87,23 @@ impl Record for Facts {
 }
 
 impl Facts {
-    pub(super) fn learn(install: &Install, options: &[OsString], probes: &ProbeCache) -> Result<Self> {
-        let (printed, pads_ids, features) = std::thread::scope(|scope| {
-            let features = scope.spawn(|| Features::ask(&install.clang, options));
-            let pads_ids = scope.spawn(|| bundler_pads_ids(install));
+    pub(super) fn learn(
+        install: &Install,
+        options: &[OsString],
+        probes: &ProbeCache,
+        shared: &SharedAnswers,
+    ) -> Result<Self> {
+        let ask_tools =
+            || side_by_side(|| Features::ask(&install.clang, options), || bundler_pads_ids(install));
+        let (printed, of_tools) = std::thread::scope(|scope| {
+            // With a shared store, another machine has most likely asked already.
+            let of_tools = shared.store.is_none().then(|| scope.spawn(ask_tools));
             // Programs with no build id are hashed while clang answers. `watch` recalls the digests.
             for program in [Some(install.clang.clone()), install.tool("ld.lld").ok()].into_iter().flatten() {
                 scope.spawn(move || ProgramFile::of(&program, probes));
             }
             let printed = Printed::of(&install.clang, &probe_line(options));
-            (printed, pads_ids.join().ok().flatten(), features.join().unwrap_or_default())
+            (printed, of_tools.and_then(|thread| thread.join().ok()))
         });
         let mut printed = printed?;
         let config_files: Vec<OsString> = printed.field("Configuration file: ").collect();
@@ -105,7 +112,7 @@ impl Facts {
         let config_folders: Vec<OsString> = labels.flat_map(|label| printed.field(label)).collect();
         let version = printed.text_field("clang version ");
         let major = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
-        let mut options = options.to_vec();
+        let (of_line, mut options) = (options, options.to_vec());
         if !config_files.is_empty() {
             // Hipdrv applies their options itself, so what it must know is clang without them.
             options.retain(|word| word.starts_with("--target="));
@@ -117,8 +124,6 @@ impl Facts {
             printed.front_ends().next().map_or(install.clang.clone().into(), |cc1| cc1.words()[0].clone());
         let mut facts = Self {
             triple: printed.text_field("Target: "),
-            pads_ids: pads_ids.unwrap_or(major >= 17),
-            features: features.of_version(major),
             version,
             major,
             real_clang,
@@ -126,11 +131,22 @@ impl Facts {
             config_folders,
             ..Self::default()
         };
+        facts.watch(install, probes);
+        let question = ("features", facts.clang_identity, of_line, &facts.config_files);
+        let (features, pads_ids) = match of_tools {
+            Some(answers) => answers,
+            None if facts.is_behind_wrapper(install) => ask_tools(),
+            None => shared.get_or_ask(question, || Ok(ask_tools()))?,
+        };
+        (facts.features, facts.pads_ids) = (features.of_version(major), pads_ids.unwrap_or(major >= 17));
         options.push("--cuda-device-only".into());
         let device_only = || Printed::of(&install.clang, &probe_line(&options));
         facts.unmodelled = facts.read_commands(&printed, device_only).err().map(|error| format!("{error:#}"));
-        facts.watch(install, probes);
         Ok(facts)
+    }
+
+    pub(super) fn is_behind_wrapper(&self, install: &Install) -> bool {
+        Stamp::of(&install.clang) != Stamp::of(self.real_clang.as_ref())
     }
 
     /// Fails, with the reason, where hipdrv cannot stand in for this clang.

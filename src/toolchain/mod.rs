@@ -13,6 +13,7 @@ mod printed;
 mod probe_cache;
 mod questions;
 mod recorded;
+mod shared_answers;
 mod spirv;
 mod trials;
 
@@ -32,6 +33,7 @@ pub use printed::Printed;
 use probe_cache::ProbeCache;
 pub use questions::Tools;
 pub use recorded::RecordedLine;
+pub use shared_answers::SharedAnswers;
 pub use spirv::{SpirvBuild, SpirvCommand, SpirvWord};
 
 use crate::cache::Cache;
@@ -50,6 +52,7 @@ pub struct Toolchain {
     pub install: Install,
     pub facts: Facts,
     probes: ProbeCache,
+    pub shared_answers: SharedAnswers,
     /// The value of `COMPRESSED_BUNDLE_FORMAT_VERSION`, which the bundler reads.
     asked_compression: Option<OsString>,
     search_path: Option<OsString>,
@@ -58,16 +61,26 @@ pub struct Toolchain {
 impl Toolchain {
     /// `options` are those of the line that choose a host or configuration files.
     pub fn open(install: Install, options: &[OsString], env: &Env) -> Result<Self> {
+        Self::open_with(install, options, SharedAnswers::default(), env)
+    }
+
+    pub fn open_with(
+        install: Install,
+        options: &[OsString],
+        shared_answers: SharedAnswers,
+        env: &Env,
+    ) -> Result<Self> {
         let probes = ProbeCache::open(env);
         let variables = ["LD_LIBRARY_PATH", "LD_PRELOAD", "COMPILER_PATH", "CLANG_NO_DEFAULT_CONFIG"];
         let question = (install.clang.as_os_str(), options, variables.map(|name| env.get(name)));
-        let facts = probes.memo(question, || Facts::learn(&install, options, &probes))?;
+        let facts = probes.memo(question, || Facts::learn(&install, options, &probes, &shared_answers))?;
         let install = Install { real_clang: Some(facts.real_clang.clone().into()), ..install };
         let asked_compression = env.get("COMPRESSED_BUNDLE_FORMAT_VERSION").map(OsString::from);
         Ok(Self {
             install,
             facts,
             probes,
+            shared_answers,
             asked_compression,
             search_path: env.get("PATH").map(OsString::from),
         })
@@ -77,6 +90,11 @@ impl Toolchain {
     pub fn reason_off_fast_path(&self) -> Option<String> {
         let why = self.facts.unmodelled.as_ref()?;
         Some(format!("hipdrv cannot stand in for {}: {why}", self.install.clang.display()))
+    }
+
+    /// Whether a script or a launcher stands in clang's place.
+    pub fn is_clang_wrapped(&self) -> bool {
+        self.facts.is_behind_wrapper(&self.install)
     }
 
     /// Returns an lld that clang would find behind one of `prefixes`, unless that is the toolchain's own.

@@ -78,6 +78,18 @@ impl Toolchain {
         self.probes.memo(question, || ask().map(Answer)).map(|Answer(answer)| answer)
     }
 
+    /// Remembers an answer that is the same on every machine. What a wrapper adds may not be.
+    fn remembered_everywhere<T>(&self, question: impl Serialize, ask: impl FnOnce() -> Result<T>) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned + Clone + Send + 'static,
+    {
+        let of_programs = (self.clang_identity(), self.lld_identity(), &question);
+        self.remembered(&question, || match self.is_clang_wrapped() {
+            true => ask(),
+            false => self.shared_answers.get_or_ask(of_programs, ask),
+        })
+    }
+
     /// Whether this clang reads the time zone when it expands a time macro, as every known one does.
     pub fn reads_zone_for_time_macros(&self, env: &Env) -> bool {
         let ask = || {
@@ -167,7 +179,9 @@ impl Tools for Toolchain {
                 printed.lld_words().context("clang runs no device link")
             }
         };
-        match self.remembered(("lld words", self.facts.question_options(), options, is_wrapped), ask) {
+        match self
+            .remembered_everywhere(("lld words", self.facts.question_options(), options, is_wrapped), ask)
+        {
             Err(error) if error.is::<Unmodelled>() => Err(error),
             words => Ok(words.ok()),
         }
@@ -192,7 +206,7 @@ impl Tools for Toolchain {
     }
 
     fn device_triples(&self, gpus: &[String]) -> Result<Vec<String>> {
-        self.remembered(("triples", gpus), || {
+        self.remembered_everywhere(("triples", self.facts.question_options(), gpus), || {
             let images: HashMap<_, _> = new_driver::images(&self.printed_for(gpus)?).into_iter().collect();
             let triple =
                 |gpu| images.get(gpu).cloned().with_context(|| format!("clang builds nothing for {gpu}"));
@@ -201,7 +215,7 @@ impl Tools for Toolchain {
     }
 
     fn package_version(&self, driver: &NewDriver) -> Result<u32> {
-        self.remembered("package version", || {
+        self.remembered_everywhere("package version", || {
             let args = ["-o", "-", "--image=file=/dev/null,triple=amdgcn-amd-amdhsa,kind=hip"];
             let output = capture(Command::new(&driver.packager).args(args))?;
             let version = output.stdout.get(4..).and_then(<[u8]>::first_chunk);

@@ -24,7 +24,7 @@ use crate::args::{self, CommandLine, Id, Invocation, Opt, Phase, Sides, response
 use crate::plan::{self, Request};
 use crate::run::Jobserver;
 use crate::sys::env::Env;
-use crate::toolchain::{Search, Toolchain, Unmodelled, discover};
+use crate::toolchain::{Search, SharedAnswers, Toolchain, Unmodelled, discover};
 use hand_over::HandOver;
 use persona::Persona;
 
@@ -71,7 +71,9 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
 
     let current_folder = env.current_folder()?;
     let mut probe_options = configuration::probe_options(&line, &current_folder);
-    let mut toolchain = match Toolchain::open(install.clone(), &probe_options, env) {
+    let may_run_jobs = (line.has_hip() || is_plain) && !line.options().has(Id::PrintJobs);
+    let shared_answers = if may_run_jobs { SharedAnswers::open(env) } else { SharedAnswers::default() };
+    let mut toolchain = match Toolchain::open_with(install.clone(), &probe_options, shared_answers, env) {
         Err(_) if !line.has_hip() => return hand_over.to_clang("it has no HIP source"),
         opened => opened?,
     };

@@ -15,7 +15,7 @@ pub struct Line<'a> {
 }
 
 /// `<name>` or `"name"`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct HeaderName {
     pub name: Vec<u8>,
     pub is_quoted: bool,

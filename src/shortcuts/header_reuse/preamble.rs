@@ -328,7 +328,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("a.hip"), main).unwrap();
         fs::write(folder.path().join("own.h"), header).unwrap();
-        let files = Files::new();
+        let files = Files::new(None);
         let tree = Tree::new(&files, Vec::new(), Vec::new(), &[]);
         let (found, _) = find_all(&folder.path().join("a.hip"), Reach::default(), true, &tree);
         let shown = |one: &Preamble| {

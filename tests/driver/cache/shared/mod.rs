@@ -64,6 +64,26 @@ fn a_folder_serves_a_fresh_machine_which_then_needs_it_no_more() {
 
 #[test]
 #[ignore = "needs clang 21"]
+fn a_fresh_machine_starts_clang_only_to_ask_how_it_is_set_up() {
+    let mut project = Project::with_shared_folder();
+    // The loader writes a file for each program that it starts.
+    project.set("LD_DEBUG_OUTPUT", project.beside("loaded/by")).set("LD_DEBUG", "libs");
+    let count_starts = || {
+        fs::create_dir(project.beside("loaded")).unwrap();
+        project.bare_hipdrv(LINE).ok();
+        let logs =
+            files_in(&project.beside("loaded")).into_iter().map(|log| fs::read_to_string(log).unwrap());
+        let count = logs.filter(|log| log.contains("transferring control: /usr/lib/llvm")).count();
+        fs::remove_dir_all(project.beside("loaded")).unwrap();
+        count
+    };
+    assert!(count_starts() >= 6);
+    project.on_a_fresh_machine();
+    assert_eq!(count_starts(), 1);
+}
+
+#[test]
+#[ignore = "needs clang 21"]
 fn hits_are_traced_counted_and_explained_and_an_added_gpu_is_all_that_runs() {
     let mut project = Project::with_shared_folder();
     project.bare_hipdrv(LINE).ok();
