@@ -159,6 +159,9 @@ fn look_ups_go_side_by_side_and_uploads_hold_no_slot() {
     });
     let mut project = Project::new();
     project.set("HIPDRV_CACHE_URL", server.url()).set("HIPDRV_JOBS", "1").set("HIPDRV_CACHE_TIMEOUT", "60");
+    // This has hipdrv meet clang, which would otherwise take the first requests.
+    project.bare_hipdrv(&format!("{LINE} -###")).ok();
+    assert!(server.requests().is_empty());
     let build = project.checked(&format!("{LINE} --offload-arch=gfx1030"));
     assert_eq!((build.shared(), build.count("shared/uploads")), ([0, 5, 0], 5), "{}", build.said);
 }
