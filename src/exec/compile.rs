@@ -78,6 +78,11 @@ impl<'a> CompileInvocation<'a> {
         self.context.process(purpose, &Command { program: self.compile.program.clone(), args, stdin: None })
     }
 
+    /// Makes a process that parses the unit or its headers, and so may take as much memory as the compile.
+    pub fn parsing_process(&self, purpose: Purpose, args: Vec<Arg>) -> Process<'a> {
+        Process { memory: self.context.estimate().memory, ..self.process(purpose, args) }
+    }
+
     /// Makes a process that tells what it reads. Its messages are in colour, which can be taken out and not put back.
     pub fn reporting_process(
         &self,

@@ -120,7 +120,7 @@ impl<'a> CompileInvocation<'a> {
         let file = self.context.new_file("ll");
         let only_ir = for_front_end(args!["-emit-llvm", "-emit-llvm-uselists", "-disable-llvm-passes"]);
         let args = [flags, &self.action_into(&file), &only_ir, &["-fcolor-diagnostics".into()]].concat();
-        let ran = self.context.run(self.process(FRONT_END, args)).await?;
+        let ran = self.context.run(self.parsing_process(FRONT_END, args)).await?;
         Ok(FrontEnd::read(&file, ran.messages(), true, ran.finished.time).filter(|_| ran.succeeded()))
     }
 }

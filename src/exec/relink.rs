@@ -6,7 +6,7 @@ use std::fs;
 use anyhow::Result;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
-use super::{JobContext, outputs};
+use super::{JobContext, Process, outputs};
 use crate::events::Purpose;
 use crate::job::{Arg, Command, args};
 use crate::sys::disk::{Input, read_start};
@@ -71,7 +71,8 @@ impl JobContext<'_> {
         }
         let (object, script) = (self.new_file("o"), self.new_file("ld"));
         let keep_object = args![ONE_PARTITION, crate::text::concat_os!("--lto-obj-path=", object)];
-        self.run(self.process(FIND_UNUSED, &with_args(command, keep_object))).await?;
+        let link = self.process(FIND_UNUSED, &with_args(command, keep_object));
+        self.run(Process { memory: self.estimate().memory, ..link }).await?;
         let names = Input::open(&object).ok().and_then(|object| only_listed(&object)).unwrap_or_default();
         let definitions = names.iter().map(|name| [b"HIDDEN(\"", &name[..], b"\" = 0);\n"].concat());
         fs::write(&script, definitions.flatten().collect::<Vec<u8>>())?;

@@ -9,7 +9,7 @@ use crate::cache::{self, Cache, LocalStore};
 use crate::deps::Files;
 use crate::events::{Counter, EventLog};
 use crate::job::{Action, Plan};
-use crate::sys::disk::{Stamp, read_start};
+use crate::sys::disk::read_start;
 use crate::sys::env::Env;
 use crate::toolchain::Toolchain;
 

@@ -147,13 +147,14 @@ impl PchSelector<'_> {
             ["pch", "o", "o", "out"].map(|end| context.new_file(end));
         let prove = |source: &PreambleFile, flags: Vec<Arg>, output: &Path, action: Vec<Arg>| {
             let flags = [flags, args!["-g0", "-Wno-error", "-fno-crash-diagnostics"]].concat();
-            clang.process(PROVE, source.args(flags, output, action))
+            clang.parsing_process(PROVE, source.args(flags, output, action))
         };
 
         // Clang reads the preamble again for the line of an `#include`, and there is no such file.
         let action = args!["-emit-pch", "-fno-pch-timestamp", "-fmodules-embed-all-files"];
         let args = source.args(clang.flags(), &file, action);
-        let (emit, reports) = clang.reporting_process(PRECOMPILE, args, context.new_file("d"), true);
+        let (mut emit, reports) = clang.reporting_process(PRECOMPILE, args, context.new_file("d"), true);
+        emit.memory = context.estimate().memory;
         let plain = prove(&probe, clang.flags(), &plain_object, args!["-emit-obj"]);
         let (emitted, plain) = try_join(context.run(emit), context.run(plain)).await?;
         let warnings = match source.warnings_in(&emitted.messages()) {

@@ -200,3 +200,23 @@ fn a_source_with_hips_and_the_standard_headers_is_cached() {
     let said = [(); 2].map(|()| project.hipdrv(LINE).env("HIPDRV_EXPLAIN", "1").ok().stderr);
     assert_eq!(project.new_stats()["hits"], 3, "{said:?}");
 }
+
+#[test]
+#[ignore = "needs a mount namespace"]
+fn a_front_end_that_a_shortcut_adds_waits_for_its_memory() {
+    let mut project = Project::new();
+    let grow = "if [ -e grows ]; then head -c 600M /dev/zero | tail >/dev/null; fi";
+    let alone = "mkdir running || touch overlap; sleep 0.3; rmdir running";
+    let by_kind =
+        format!("case \"$*\" in *-disable-llvm-passes*) {alone};; *-dependency-file*) {grow};; esac");
+    project.wrap("clang++", &format!("{by_kind}\nexec $real \"$@\""));
+    project.set("XDG_RUNTIME_DIR", project.beside("home")).set("HIPDRV_JOBS", "2").set("HIPDRV_EXPLAIN", "1");
+    project.set("HIPDRV_BACK_END_MS", "1").write("meminfo", "MemTotal: 1048576 kB\n");
+    let script = format!(
+        "mount --bind meminfo /proc/meminfo; touch grows; \"$0\" {BARE} {LINE} 2>/dev/null; \
+         rm -f grows overlap; \"$0\" {BARE} {LINE} -DEDIT"
+    );
+    let mut on_a_small_machine = project.command("unshare", "--map-root-user --mount sh -ec");
+    let said = on_a_small_machine.arg(script).arg(assert_cmd::cargo_bin!("hipdrv")).ok().stderr;
+    assert!(said.contains("front-end") && !project.path("overlap").exists(), "{said}");
+}
