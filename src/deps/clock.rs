@@ -1,7 +1,8 @@
 //! Tells whether a file has changed since this process began, by the clock that its file system uses.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -48,13 +49,24 @@ fn now(clock: ClockId) -> i128 {
     nanoseconds((time.tv_sec, time.tv_nsec))
 }
 
-/// How far the clock behind `path` lags, as the time of a new file beside it shows.
-fn measure_lag(path: &Path) -> i128 {
-    if !rustix::fs::statfs(path).is_ok_and(|found| NETWORK_TYPES.contains(&(found.f_type as u32))) {
+/// Returns the device of the file that has `stamp`: the one at `path`, or the one that a link there leads to.
+fn device_of(path: &Path, stamp: &Stamp) -> Option<u64> {
+    let has_stamp = |found: &Metadata| Stamp::from(found) == *stamp;
+    let own = path.symlink_metadata().ok().filter(has_stamp);
+    Some(own.or_else(|| path.metadata().ok().filter(has_stamp))?.dev())
+}
+
+/// Measures how far the clock of `device` lags, by the time of a new file near `path`.
+fn measure_lag(path: &Path, device: u64) -> i128 {
+    let real = path.canonicalize().unwrap_or_default();
+    let places = [Path::new(".").join(path).with_file_name(""), real.with_file_name(""), real];
+    let is_on_device = |place: &&PathBuf| place.metadata().is_ok_and(|found| found.dev() == device);
+    // Under an overlay, a folder and its files may show different devices.
+    let place = places.iter().find(is_on_device).unwrap_or(&places[0]);
+    if !rustix::fs::statfs(place).is_ok_and(|found| NETWORK_TYPES.contains(&(found.f_type as u32))) {
         return 0;
     }
-    let beside = Path::new(".").join(path).with_file_name("");
-    match tempfile::tempfile_in(beside).and_then(|file| file.metadata()) {
+    match tempfile::tempfile_in(place).and_then(|file| file.metadata()) {
         Ok(new) => (now(ClockId::Realtime) - nanoseconds(Stamp::from(&new).changed)).max(0),
         Err(_) => ASSUMED_LAG,
     }
@@ -82,21 +94,34 @@ impl FileClock {
 
     /// Whether the file at `path`, which has `stamp`, has stayed as it is since before any compile of ours.
     pub fn is_settled(&self, path: &Path, stamp: &Stamp) -> bool {
+        self.is_settled_on(path, stamp, || device_of(path, stamp))
+    }
+
+    /// The same, for a caller that knows the file's device. Only a young file's is asked for.
+    pub fn is_settled_on(&self, path: &Path, stamp: &Stamp, device: impl FnOnce() -> Option<u64>) -> bool {
         let coarseness = if stamp.changed.1 == 0 { COARSEST_TIME } else { 0 };
         let age = self.started - nanoseconds(stamp.changed) - coarseness;
         if !(0..LARGEST_LAG).contains(&age) {
             return age >= 0;
         }
-        match path.symlink_metadata() {
-            Ok(found) => age >= self.lags.get_or_init(found.dev(), || measure_lag(path)),
-            Err(_) => false,
-        }
+        device().is_some_and(|device| age >= self.lags.get_or_init(device, || measure_lag(path, device)))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_behind_a_link_goes_by_the_clock_of_its_own_disk() {
+        let (folder, elsewhere) = (tempfile::tempdir().unwrap(), Path::new("/dev/null"));
+        let link = folder.path().join("link");
+        std::os::unix::fs::symlink(elsewhere, &link).unwrap();
+        for found in [link.metadata().unwrap(), link.symlink_metadata().unwrap()] {
+            assert_eq!(device_of(&link, &Stamp::from(&found)), Some(found.dev()));
+            assert_eq!(measure_lag(&link, found.dev()), 0);
+        }
+    }
 
     #[test]
     fn a_file_is_settled_once_it_is_older_than_its_clocks_lag() {

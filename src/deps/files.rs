@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,7 +28,8 @@ pub struct Scanned {
 pub struct Files {
     pub clock: FileClock,
     known: KnownFiles,
-    stamps: OnceMap<OsString, Option<Stamp>>,
+    /// Each stamp has its file's device beside it.
+    stamps: OnceMap<OsString, Option<(Stamp, u64)>>,
     digests: OnceMap<OsString, Option<Digest>>,
     header_digests: OnceMap<OsString, Option<Digest>>,
     scanned: OnceMap<(OsString, Stamp), Option<Arc<Scanned>>>,
@@ -53,7 +55,18 @@ impl Files {
 
     /// The file's stamp, as it was when first asked for.
     pub fn stamp(&self, path: &Path) -> Option<Stamp> {
-        self.stamps.get_or_init(path.into(), || Stamp::of(path))
+        Some(self.stamp_and_device(path)?.0)
+    }
+
+    /// Returns that stamp only if the file has had it since before this process began.
+    pub fn settled_stamp(&self, path: &Path) -> Option<Stamp> {
+        let (stamp, device) = self.stamp_and_device(path)?;
+        self.clock.is_settled_on(path, &stamp, || Some(device)).then_some(stamp)
+    }
+
+    fn stamp_and_device(&self, path: &Path) -> Option<(Stamp, u64)> {
+        let look = || fs::metadata(path).ok().map(|found| (Stamp::from(&found), found.dev()));
+        self.stamps.get_or_init(path.into(), look)
     }
 
     /// The file's digest, as it was when first asked for. A pipe has none, since its content is for the compiler.

@@ -35,9 +35,8 @@ impl DepFingerprint {
     pub fn renew_stamps(&mut self, files: &Files) -> bool {
         let mut is_renewed = false;
         for file in &mut self.files {
-            if let Some(now) = files.stamp(file.path())
+            if let Some(now) = files.settled_stamp(file.path())
                 && now != file.stamp
-                && files.clock.is_settled(file.path(), &now)
             {
                 (file.stamp, is_renewed) = (now, true);
             }

@@ -84,7 +84,7 @@ impl Searched {
                 let entry = path.join(path_of(names.list[at]));
                 files.stamp(&entry).is_none() && entry.is_symlink()
             };
-            let now = files.stamp(path).filter(|now| files.clock.is_settled(path, now));
+            let now = files.settled_stamp(path);
             folder.stamp =
                 now.filter(|_| now == folder.stamp || !names.candidates(path).into_iter().any(is_dangling));
         }
