@@ -21,7 +21,7 @@ use crate::sys::streams::eprint;
 use crate::sys::threads::lock;
 use crate::text::command_line;
 
-/// Larger steps and huge pages for glibc's allocator, which save clang about a tenth of its time.
+/// Larger steps and huge pages for glibc's allocator, which spare clang page faults.
 const ALLOCATOR: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:\
     glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824";
 /// A step or a link of this length goes after any compile, and before none.

@@ -39,10 +39,10 @@ const DROPPED_WITH_VALUE: &str = "-o -x -main-file-name -resource-dir -mlink-bui
 const DROPPED: &str = "-D* -U* -I* -W* -w -pedantic* -MP -sys-header-deps -std=* -stdlib=* -cuid=* -pthread \
     -nostdsysteminc -nostdinc++ -nobuiltininc --no-offloadlib -clear-ast-before-backend -complex-range=* \
     -fdebug-compilation-dir=* -fcoverage-compilation-dir=* -fdebug-prefix-map=* -fmacro-prefix-map=* \
-    -fcoverage-prefix-map=* -ffile-reproducible -fcolor-diagnostics -fansi-escape-codes -fdiagnostics-color=* \
-    -fmessage-length=* -fno-caret-diagnostics -fno-show-column -fno-diagnostics-* -fmacro-backtrace-limit=* \
-    -ftemplate-* -fconstexpr-* -fbracket-depth=* -fgnuc-version=* -fdeprecated-macro -fno-autolink \
-    -fexceptions -fcxx-exceptions -fno-rtti -fno-threadsafe-statics -fsized-deallocation \
+    -fcoverage-prefix-map=* -ffile-reproducible -fno-validate-pch -fcolor-diagnostics -fansi-escape-codes \
+    -fdiagnostics-color=* -fmessage-length=* -fno-caret-diagnostics -fno-show-column -fno-diagnostics-* \
+    -fmacro-backtrace-limit=* -ftemplate-* -fconstexpr-* -fbracket-depth=* -fgnuc-version=* -fdeprecated-macro \
+    -fno-autolink -fexceptions -fcxx-exceptions -fno-rtti -fno-threadsafe-statics -fsized-deallocation \
     -fno-sized-deallocation -fno-implicit-modules -fskip-odr-check-in-gmf -fms-extensions \
     -fms-anonymous-structs -fdeclspec -fno-signed-char -fchar8_t -fno-char8_t -frandom-seed=* \
     -fcuda-allow-variadic-functions -fhip-new-launch-api -fhip-kernel-arg-name -fgpu-default-stream=* \

@@ -86,6 +86,15 @@ fn only_the_kernels_that_an_edit_reaches_are_generated() {
 }
 
 #[test]
+#[ignore = "needs clang 21, 23"]
+fn a_compile_that_reuses_headers_is_split_too() {
+    let (mut project, line) = (splitting(500), for_gfx906(offload_drivers()[0]));
+    same_as_clang(project.set("HIPDRV_PCH", "on"), THREE_KERNELS, &line);
+    let said = same_as_clang(project.set("HIPDRV_VERIFY", "1"), &THREE_KERNELS.replace("+ 2", "+ 5"), &line);
+    assert_contains(&said, &["headers reused", "kernels: 2 cached, 1 generated", "verified"]);
+}
+
+#[test]
 #[ignore = "needs clang 21"]
 fn kernels_come_from_another_file_on_another_machine() {
     let store = tempfile::tempdir().unwrap();
