@@ -18,7 +18,7 @@ mod spirv;
 mod trials;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -97,15 +97,19 @@ impl Toolchain {
         self.facts.is_behind_wrapper(&self.install)
     }
 
-    /// Returns an lld that clang would find behind one of `prefixes`, unless that is the toolchain's own.
-    pub fn other_lld(&self, prefixes: &[PathBuf]) -> Option<PathBuf> {
-        let names: &[&str] = if self.facts.new_driver.is_some() { &["lld", "ld.lld"] } else { &["lld"] };
-        let behind = |prefix: &PathBuf, name: &str| match prefix.is_dir() {
-            true => prefix.join(name),
-            false => concat_os!(prefix, name).into(),
+    /// Returns an lld that clang would find behind one of the `prefixes` of `-B` or in `COMPILER_PATH`, unless
+    /// that is the toolchain's own.
+    pub fn other_lld<'p>(&self, prefixes: impl Iterator<Item = &'p Path>, env: &Env) -> Option<PathBuf> {
+        let behind = |prefix: &Path| match prefix.is_dir() {
+            true => prefix.join("lld"),
+            false => concat_os!(prefix, "lld").into(),
         };
-        let mut places = prefixes.iter().flat_map(|prefix| names.iter().map(|name| behind(prefix, name)));
-        let found = places.find(|path| path.is_file())?;
+        let folders = env.folders("COMPILER_PATH");
+        // The new driver's wrapper hears nothing of `-B`, and calls lld by its other name.
+        let of_wrapper = folders.iter().filter(|_| self.facts.new_driver.is_some());
+        let of_clang = prefixes.map(behind).chain(folders.iter().map(|folder| behind(folder)));
+        let found =
+            of_clang.chain(of_wrapper.map(|folder| folder.join("ld.lld"))).find(|lld| lld.is_file())?;
         let own = self.install.tool("ld.lld").ok().and_then(|own| Stamp::of(&own));
         (Stamp::of(&found) != own).then_some(found)
     }

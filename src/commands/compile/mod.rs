@@ -15,7 +15,7 @@ mod print;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -106,10 +106,8 @@ pub fn run(args: Vec<OsString>, env: &Env) -> Result<ExitCode> {
     if !links_objects && !is_plain && !is_huge && !invocation.links_foreign_code && !line.has_hip() {
         return hand_over.to_clang("it has no HIP source and no relocatable device code");
     }
-    let mut prefixes: Vec<PathBuf> =
-        line.options().named(Id::ToolPrefix).map(|opt| opt.path().into()).collect();
-    prefixes.extend(env.folders("COMPILER_PATH"));
-    if let Some(lld) = toolchain.other_lld(&prefixes).filter(|_| line.has_hip() || links_objects) {
+    let other_lld = toolchain.other_lld(line.options().named(Id::ToolPrefix).map(Opt::path), env);
+    if let Some(lld) = other_lld.filter(|_| line.has_hip() || links_objects) {
         return hand_over.to_clang(&format!("clang would link its GPU code with {}", lld.display()));
     }
     let is_packaged = link.has(|file| file.is_packaged);
