@@ -1,5 +1,6 @@
 //! Guesses whether a source that was never built is large enough to split. A wrong guess costs only time.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,21 +9,34 @@ use super::split::LEAST_MODULE_SIZE;
 use crate::exec::{CompileInvocation, FrontEnd};
 use crate::formats::text::directives::HeaderName;
 use crate::shortcuts::{Chain, CompileRequest, Outcome, Request};
+use crate::text::path_of;
 
 const SHORT_SOURCE_SIZE: u64 = 16 << 10;
 
-/// Whether the source is short and includes no library or project, either of which may hold many kernels.
+/// Whether the source is short, with the headers beside it, and includes no library. Any other may hold many kernels.
 pub fn is_short_and_self_contained(clang: &CompileInvocation) -> bool {
-    let (files, source) = (&clang.context.session.files, &clang.policy.source);
-    let stamp = files.stamp(source).filter(|stamp| stamp.size <= SHORT_SOURCE_SIZE);
-    let text = stamp.and_then(|stamp| files.scan(source, stamp));
-    text.is_some_and(|text| text.lookups.names.iter().all(is_of_language))
+    let (files, mut pending) = (&clang.context.session.files, vec![clang.policy.source.clone()]);
+    let (mut seen, mut size) = (HashSet::new(), 0);
+    while let Some(path) = pending.pop() {
+        let Some(stamp) = files.stamp(&path) else { return false };
+        if !seen.insert(stamp) {
+            continue;
+        }
+        size += stamp.size;
+        let Some(text) = (size <= SHORT_SOURCE_SIZE).then(|| files.scan(&path, stamp)).flatten() else {
+            return false;
+        };
+        let others = text.lookups.names.iter().filter(|header| !is_of_language(header));
+        pending.extend(others.map(|header| path.with_file_name("").join(path_of(&header.name))));
+    }
+    true
 }
 
-/// Whether a header looks like one of HIP's own, or of the standard library.
+/// Whether a header looks like one of HIP's own, of the standard library or of the system.
 fn is_of_language(header: &HeaderName) -> bool {
     let name = &header.name;
-    name.starts_with(b"hip/") || !header.is_quoted && !name.contains(&b'/') && !name.contains(&b'.')
+    let is_plain = !name.contains(&b'/') && (!name.contains(&b'.') || name.ends_with(b".h"));
+    name.starts_with(b"hip/") || !header.is_quoted && is_plain
 }
 
 /// Runs the compile plainly, but returns `None` after its front end if that made a large module after all.
@@ -45,7 +59,9 @@ mod tests {
     #[test]
     fn a_library_or_a_project_may_hold_kernels() {
         let is_own = |text: &str| is_of_language(&HeaderName::at_start_of(text.as_bytes()).unwrap());
-        assert!(["<hip/hip_runtime.h>", "\"hip/hip_fp16.h\"", "<vector>"].into_iter().all(is_own));
+        assert!(
+            ["<hip/hip_runtime.h>", "\"hip/hip_fp16.h\"", "<vector>", "<stdio.h>"].into_iter().all(is_own)
+        );
         assert!(!["<thrust/sort.h>", "<Eigen/Dense>", "<all.hpp>", "\"common\""].into_iter().any(is_own));
     }
 }

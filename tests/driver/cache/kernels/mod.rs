@@ -154,9 +154,9 @@ fn a_small_source_is_left_alone() {
     let mut project = splitting(1);
     project.unset("HIPDRV_PART_SIZE");
     assert!(!same_as_clang(&project, THREE_KERNELS, &for_gfx906("")).contains("added jobs"));
-    // With a header of its own it may be large, and is known to be small only after its first build.
+    // With a long header of its own it may be large, and is known to be small only after its first build.
     let line = for_gfx906("-nogpulib");
-    project.write("own.h", "");
+    project.write("own.h", "int declared();\n".repeat(2000));
     let builds = [("", 1), ("#include \"own.h\"", 2), ("#include \"own.h\"", 3)].map(|(header, value)| {
         let source = format!("{header}\n__attribute__((global)) void k(int* p) {{ *p = {value}; }}");
         project.write("k.hip", source).hipdrv(&line).ok().stderr.contains("generate")
