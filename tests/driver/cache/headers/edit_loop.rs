@@ -84,5 +84,6 @@ fn device_variables_of_the_headers_do_not_end_reuse() {
         let mut build = project.write("k.hip", source).bare_hipdrv(LINE);
         build.env("HIPDRV_EXPLAIN", "1").env("HIPDRV_VERIFY", "1").ok().stderr
     });
-    assert_eq!(said[1].matches("headers reused, up to k.hip:1").count(), 2, "{}", said[1]);
+    assert_eq!(project.new_stats()["headers_reused"], 2, "{}", said[1]);
+    assert!(!said[1].contains("none of the source's") && said[1].contains("verified"), "{}", said[1]);
 }
