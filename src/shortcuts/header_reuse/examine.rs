@@ -190,7 +190,10 @@ impl PchSelector<'_> {
         let args = source.args(clang.flags(), &text, args!["-E", "-dD"]);
         let diagnosed = |stderr: &[u8]| {
             let line = source.line_in(stderr).map(|line| line % (preamble.stacks.len() + 1));
-            source.warnings_in(stderr).err().map(|reason| Refusal { reason, line })
+            let said = source.warnings_in(stderr).err()?;
+            // The error of a line that stands for code is ours, and would mean nothing to the user.
+            let reason = line.and_then(|line| preamble.left_out_at(line)).map_or(said, Reason::Code);
+            Some(Refusal { reason, line })
         };
         let refused = |refusal| Examination { fingerprint: DepFingerprint::default(), outcome: Err(refusal) };
         let (output, ran) = clang.preprocess_with(args, text, clang.lists_system_headers()).await?;

@@ -19,6 +19,7 @@ use crate::text::path_of;
 
 const MAX_DEPTH: usize = 16;
 const MAX_LINES: usize = 2000;
+const MAX_ENTERED_FILES: usize = 5000;
 /// Beyond this many, a preamble is kept only if it is the longest, or is clearly larger than the one before.
 const MANY_PREAMBLES: usize = 64;
 /// This stands for a line that cannot be copied, in a branch that must then not be taken.
@@ -59,6 +60,13 @@ impl Preamble {
         }
     }
 
+    /// If its line `number` stands for one that cannot be copied, names that one.
+    pub fn left_out_at(&self, number: usize) -> Option<String> {
+        let at = number.checked_sub(1)?;
+        let is_left_out = self.text.lines().nth(at)? == NOT_TAKEN.as_bytes();
+        self.stacks.get(at)?.last().filter(|_| is_left_out).map(place)
+    }
+
     /// Returns the source's include stack for one of its lines, whose number is given as in `12:\n`.
     pub fn stack_lines(&self, number: &[u8]) -> Option<Vec<u8>> {
         let number: usize = number.strip_suffix(b":\n")?.to_str().ok()?.parse().ok()?;
@@ -79,6 +87,7 @@ struct Walk<'a> {
     stack: Stack,
     open: Preamble,
     reach: Reach,
+    entered_files: usize,
     preambles: Vec<Preamble>,
     /// Why the walk ends, if it does at the line in hand.
     ending: Reason,
@@ -94,6 +103,7 @@ pub fn find_all(source: &Path, reach: Reach, keeps_spellings: bool, tree: &Tree)
         stack: Stack::new(),
         open: Preamble::default(),
         reach,
+        entered_files: 0,
         preambles: Vec::new(),
         ending: Reason::EndOfSource,
     };
@@ -157,7 +167,9 @@ impl Walk<'_> {
     }
 
     fn is_exhausted(&self) -> bool {
-        self.open.stacks.len() > MAX_LINES || self.tree.is_exhausted()
+        self.open.stacks.len() > MAX_LINES
+            || self.entered_files > MAX_ENTERED_FILES
+            || self.tree.is_exhausted()
     }
 
     fn add(&mut self, text: &[u8]) {
@@ -167,6 +179,7 @@ impl Walk<'_> {
 
     /// Returns whether including the file for a second time may do nothing.
     fn file(&mut self, path: &Path, stamp: Stamp) -> bool {
+        self.entered_files += 1;
         let source = Source::new(&self.tree.read(path).unwrap_or_default());
         let mut lines: Vec<Line> = source.lines().collect();
         let has_once = lines.iter().any(is_once);
@@ -285,11 +298,11 @@ impl Walk<'_> {
                 self.tree.find(&HeaderName { name: name.to_vec(), is_quoted }, Some(self.source_folder));
             found.is_some_and(|(found, _)| found.as_os_str() == path.as_os_str())
         };
-        let Some((path, _)) = self.tree.find(header, Some(folder)) else {
+        let Some((path, stamp)) = self.tree.find(header, Some(folder)) else {
             return between(b"<", &header.name, b">");
         };
         // What `#include_next` finds depends on how its own file was found.
-        if self.tree.read(&path)?.contains_str("include_next") {
+        if self.tree.has_include_next(&path, stamp)? {
             return between(b"<", &header.name, b">").filter(|_| !header.is_quoted);
         }
         // The name depends on the path alone, so that all the ways to include it share one list.
@@ -378,6 +391,25 @@ mod tests {
         let includes: String = (0..500).map(|number| format!("#include <h{number}>\n")).collect();
         let found = preambles(includes.as_bytes(), "");
         assert!(found.len() < 2 * MANY_PREAMBLES && found.last().unwrap().ends_with("@a.hip:500"));
+    }
+
+    #[test]
+    fn a_large_project_with_many_folders_is_followed_to_the_sources_last_include() {
+        let root = tempfile::tempdir().unwrap();
+        let folders: Vec<PathBuf> = (0..100).map(|number| root.path().join(format!("{number}"))).collect();
+        folders.iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        let common: String = (0..100).map(|number| format!("#include <system{number}>\n")).collect();
+        for level in 0..12 {
+            let text = format!("#pragma once\n#include <level{}.h>\n{common}int x;\n", level + 1);
+            fs::write(folders[99].join(format!("level{level}.h")), text).unwrap();
+        }
+        let source = root.path().join("a.hip");
+        fs::write(&source, "#include <level0.h>\n#include <last>\nint y;\n").unwrap();
+        let files = Files::new(None);
+        let tree = Tree::new(&files, Vec::new(), folders, &[]);
+        let (found, ending) = find_all(&source, Reach::default(), true, &tree);
+        assert_eq!(found.last().unwrap().end(), format!("{}:2", source.display()));
+        assert_eq!(ending.to_string(), format!("code starts at {}:3", source.display()));
     }
 
     #[test]

@@ -28,7 +28,10 @@ enum State {
 type Open<'p> = Vec<(&'p Preamble, State)>;
 
 fn up_to(preamble: &Preamble, reason: Reason) -> Reason {
-    Reason::UpTo { end: preamble.end(), reason: reason.into() }
+    match reason {
+        Reason::Code(_) => reason,
+        _ => Reason::UpTo { end: preamble.end(), reason: reason.into() },
+    }
 }
 
 /// Takes out the refused preambles, and others that would most likely fail for the same reason.

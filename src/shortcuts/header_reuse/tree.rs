@@ -5,16 +5,22 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bstr::ByteSlice;
+
 use crate::deps::Files;
 use crate::formats::text::directives::HeaderName;
 use crate::sys::disk::Stamp;
 use crate::sys::disk::entry::{Digest, digest_of};
+use crate::sys::threads::OnceMap;
 use crate::text::path_of;
 
 /// With thousands of folders and names, the search is given up before it costs more than a compile.
-const MAX_LOOKUPS: usize = 20_000;
+const MAX_LOOKUPS: usize = 200_000;
 /// What a system header is taken to cost, with all that it includes, in bytes of source.
 pub const SYSTEM_HEADER_SIZE: u64 = 200_000;
+
+/// A header's name, and the folder that is searched for it first.
+type Search = (HeaderName, Option<PathBuf>);
 
 pub struct Tree<'a> {
     files: &'a Files,
@@ -22,6 +28,9 @@ pub struct Tree<'a> {
     quote_folders: Vec<PathBuf>,
     pub folders: Vec<PathBuf>,
     lookups: AtomicUsize,
+    /// A project's headers name the same few others over and over.
+    found: OnceMap<Search, Option<(PathBuf, Stamp)>>,
+    includes_next: OnceMap<Stamp, Option<bool>>,
 }
 
 /// All that some includes lead to, in every branch, taken or not.
@@ -57,7 +66,8 @@ impl<'a> Tree<'a> {
     ) -> Self {
         let system: HashSet<Stamp> = system.iter().filter_map(|folder| files.stamp(folder)).collect();
         folders.retain(|folder| files.stamp(folder).is_some_and(|stamp| !system.contains(&stamp)));
-        Self { files, quote_folders, folders, lookups: AtomicUsize::new(0) }
+        let (lookups, found, includes_next) = Default::default();
+        Self { files, quote_folders, folders, lookups, found, includes_next }
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -74,8 +84,18 @@ impl<'a> Tree<'a> {
         if file.is_file() { fs::read(file).ok() } else { None }
     }
 
+    /// Returns `None` if the file cannot be read.
+    pub fn has_include_next(&self, file: &Path, stamp: Stamp) -> Option<bool> {
+        self.includes_next.get_or_init(stamp, || Some(self.read(file)?.contains_str("include_next")))
+    }
+
     /// Returns `None` for a header of the system's, or one that is missing.
     pub fn find(&self, header: &HeaderName, beside: Option<&Path>) -> Option<(PathBuf, Stamp)> {
+        let beside = beside.filter(|_| header.is_quoted);
+        self.found.get_or_init((header.clone(), beside.map(Path::to_owned)), || self.search(header, beside))
+    }
+
+    fn search(&self, header: &HeaderName, beside: Option<&Path>) -> Option<(PathBuf, Stamp)> {
         let for_quotes = beside.into_iter().chain(self.quote_folders.iter().map(|folder| &**folder));
         let folders =
             for_quotes.filter(|_| header.is_quoted).chain(self.folders.iter().map(|folder| &**folder));

@@ -34,6 +34,14 @@ fn reuse_goes_past_many_small_headers_and_says_where_it_ends() {
 
 #[test]
 #[ignore = "needs clang 21"]
+fn code_inside_a_conditional_is_named_as_the_end_of_reuse() {
+    let source = using_own("#if 1\nint early;\n#endif\n#include <stddef.h>\nint late;");
+    let builds = project_with("#include <stdarg.h>").built_again(&source, "");
+    assert_reused(&builds, "k.hip:1; reuse ends there because code starts at k.hip:3;");
+}
+
+#[test]
+#[ignore = "needs clang 21"]
 fn a_compile_that_was_discarded_is_not_tried_on_the_next_edit() {
     let project = project_with("constexpr auto one = [](float x) { return x; };");
     let source = using_own(
